@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV := .venv/bin
+
+.PHONY: build setup test check test-windows stress bench bench-retrieval bench-staleness clean
+
+build:
+	$(PYTHON) build_zipapp.py
+
+setup: build
+	$(PYTHON) dist/agent-memory.pyz setup
+
+# Needs only Python and git.
+test:
+	$(PYTHON) tests/run.py
+
+# Needs Python 3.11+ and a package index. Tests that need Chromium or PowerShell skip without them.
+check: .venv/installed
+	$(VENV)/ruff check .
+	$(VENV)/ruff format --check .
+	$(VENV)/mypy
+	$(VENV)/mypy --platform win32
+	$(VENV)/python tests/run.py tests/peers
+
+.venv/installed: tests/requirements.txt
+	$(PYTHON) -m venv .venv
+	$(VENV)/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+# Needs wine and micromamba.
+test-windows:
+	sh tests/wine.sh
+
+stress:
+	$(PYTHON) tests/bench/stress.py
+
+# Optional: SIZES="100 1000", PEER="node path/to/cli.js"
+bench:
+	$(PYTHON) tests/bench/speed.py $(if $(SIZES),--sizes $(SIZES)) $(if $(PEER),--peer "$(PEER)")
+
+# DATA is a folder of question sets; docs/benchmarks.md gives their shape.
+bench-retrieval:
+	$(PYTHON) tests/bench/retrieval.py "$(DATA)"
+
+bench-staleness:
+	$(PYTHON) tests/bench/staleness.py "$(REPO)"
+
+clean:
+	rm -rf build dist .venv .wine .mypy_cache .ruff_cache *.egg-info
