@@ -1,0 +1,586 @@
+"""What redaction replaces and what it leaves. Every secret here is random and made at run time."""
+
+import base64
+import random
+import re
+import string
+import unittest
+
+import support  # noqa: F401  (a scratch home, and the module on the path)
+
+from agent_memory import SECRET_RULES, Redactor
+
+ALPHABETS = {
+    "a": string.ascii_letters + string.digits,
+    "b": string.ascii_letters + string.digits + "+/",
+    "d": string.digits,
+    "h": "0123456789abcdef",
+    "l": string.ascii_lowercase + string.digits,
+    "u": string.ascii_uppercase + "234567",
+    "w": string.ascii_letters + string.digits + "_-",
+}
+
+
+def made_up(shape, seed=0):
+    """`shape` with each slot such as ‹h32› filled: 32 characters of the alphabet h."""
+    chance = random.Random(f"{shape}{seed}")
+    return re.sub(r"‹(\w)(\d+)›", lambda slot: "".join(chance.choices(ALPHABETS[slot[1]], k=int(slot[2]))), shape)
+
+
+def rows(table):
+    """One case a line; ⏎ is a line break within a case."""
+    return [line.strip().replace("⏎", "\n") for line in table.strip().split("\n")]
+
+
+TOKENS = dict(
+    row.split(" ", 1)
+    for row in rows("""
+    1password ops_eyJ‹a200›
+    age AGE-SECRET-KEY-1‹u58›
+    airtable pat‹a14›.‹h64›
+    alibaba LTAI‹a20›
+    anthropic sk-ant-api03-‹w93›AA
+    atlassian ATATT3‹w170›=‹u8›
+    aws AKIA‹u16›
+    aws-session ASIA‹u16›
+    aws-bedrock ABSK‹b120›=
+    azure ‹a3›8Q~‹w33›a
+    brevo xkeysib-‹h64›-‹a16›
+    buildkite bkua_‹h40›
+    circleci CCIPAT_‹a22›_‹h40›
+    crates cio‹a32›
+    databricks dapi‹h32›
+    digitalocean dop_v1_‹h64›
+    discord MT‹a22›.‹a6›.‹w37›a
+    docker dckr_pat_‹w27›
+    doppler dp.st.prd.‹a43›
+    dropbox sl.‹w135›
+    figma figd_‹w40›
+    firebase AAAA‹w7›:APA91b‹w134›
+    fly fo1_‹w43›
+    github ghp_‹a36›
+    github-app ghs_‹a36›
+    github-fine-grained github_pat_‹a22›_‹a59›
+    gitlab glpat-‹w20›
+    gitlab-runner glrt-‹w20›
+    gitlab-oauth gloas-‹h64›
+    google AIza‹w35›
+    google-client GOCSPX-‹w28›
+    google-oauth ya29.‹w120›
+    google-refresh 1//0‹w99›
+    grafana glsa_‹a32›_‹h8›
+    groq gsk_‹a52›
+    heroku HRKU-‹w60›
+    hubspot pat-na1-‹h8›-‹h4›-‹h4›-‹h4›-‹h12›
+    huggingface hf_‹a34›
+    jfrog AKCp‹a69›
+    jwt eyJ‹w33›.eyJ‹w70›.‹w42›A
+    langsmith lsv2_pt_‹h32›_‹h10›
+    linear lin_api_‹a40›
+    mailchimp ‹h32›-us14
+    mailgun key-‹h32›
+    meta EAA‹a150›
+    netlify nfp_‹a36›
+    newrelic NRAK-‹u27›
+    notion ntn_‹d11›‹a35›
+    npm npm_‹a36›
+    nuget oy2‹l43›
+    nvidia nvapi-‹w64›
+    openai sk-‹a48›
+    openai-project sk-proj-‹w156›
+    openrouter sk-or-v1-‹h64›
+    perplexity pplx-‹a48›
+    planetscale pscale_pw_‹w43›
+    postman PMAK-‹h24›-‹h34›
+    pulumi pul-‹h40›
+    pypi pypi-AgEIcHlwaS5vcmc‹w150›
+    replicate r8_‹a37›
+    resend re_‹a8›_‹a24›
+    rubygems rubygems_‹h48›
+    sendgrid SG.‹w22›.‹w43›
+    sentry sntryu_‹h64›
+    shopify shpat_‹h32›
+    slack xoxb-‹d12›-‹d13›-‹a24›
+    slack-app xapp-1-A‹u10›-‹d13›-‹h64›
+    sonar sqp_‹h40›
+    square sq0atp-‹w22›
+    stripe sk_live_‹a99›
+    stripe-restricted rk_test_‹a24›
+    stripe-webhook whsec_‹a32›
+    supabase sbp_‹h40›
+    tailscale tskey-auth-‹a12›-‹a32›
+    telegram ‹d10›:AA‹w33›
+    terraform ‹a14›.atlasv1.‹a67›
+    twilio SK‹h32›
+    vault hvs.‹w90›
+    xai xai-‹a80›
+    """)
+)
+TOKEN_SETTINGS = ["§", "Use § for now.", "`§`", '("§")', "把§放进去", "first\n§\nlast", "| ci | § |", "x=§;y=1"]
+
+# § marks the value. Syntax says that these are credentials, so even a plain word must go.
+ANY_VALUE = rows(r"""
+    DB_PASSWORD=§
+    export PGPASSWORD=§ && psql
+    MYSQL_PWD=§ mysql -u root
+    SMTP_PASS="§"
+    CLIENT_SECRET='§'
+    GITHUB_TOKEN=§⏎OTHER=1
+    set API_KEY=§
+    $env:DB_PASSWORD = "§"
+    docker run -e POSTGRES_PASSWORD=§ -p 5432:5432 postgres
+    ENV ADMIN_PASSWORD=§
+    spring.datasource.password=§
+    password = §
+    {"user": "app", "password": "§", "port": 5432}
+    {"clientSecret":"§"}
+    {\"password\": \"§\"}
+    {'api_key': '§'}
+    apiKey: §
+    db:⏎  password: §⏎  port: 5432
+    password: "§"  # rotate in May
+    password: §  # rotate in May
+    password: |⏎  §⏎port: 1
+    - name: DB_PASSWORD⏎  value: §
+    {"name": "DB_PASSWORD", "value": "§"}
+    connect(host="db", password="§")
+    const apiKey = '§';
+    password := "§"
+    'password' => '§',
+    config["password"] = "§"
+    define('DB_PASSWORD', '§');
+    props.setProperty("password", "§");
+    builder.password("§").build()
+    conn.setPassword("§");
+    <password>§</password>
+    <db:Password type="text">§</db:Password>
+    <password><![CDATA[§]]></password>
+    <add key="ApiKey" value="§" />
+    <property name="password" value="§"/>
+    <user name="tomcat" password="§" roles="admin"/>
+    <name>db.password</name>⏎<value>§</value>
+    CREATE USER app IDENTIFIED BY '§';
+    ALTER ROLE app WITH PASSWORD '§';
+    CREATE ROLE app PASSWORD '§';
+    CREATE LOGIN app WITH PASSWORD = '§';
+    Server=db;User Id=sa;Password=§;Encrypt=true
+    Driver={ODBC};Uid=sa;Pwd=§;
+    AccountName=files;AccountKey=§;EndpointSuffix=core.windows.net
+    SharedAccessKeyName=send;SharedAccessKey=§
+    host=db user=app password=§ dbname=orders
+    postgres://app:§@db.example.com:5432/orders
+    redis://:§@localhost:6379/0
+    mongodb+srv://app:§@cluster.example.net/?retryWrites=true
+    The URL is "amqp://app:§@broker", as before.
+    jdbc:mysql://localhost/orders?user=app&password=§&ssl=true
+    app:§@tcp(localhost:3306)/orders
+    deploy --password § --verbose
+    deploy --password=§
+    deploy --api-key "§"
+    deploy --client-secret § --tenant main
+    java -Ddb.password=§ -jar app.jar
+    curl -u admin:§ https://example.com
+    curl -sS --user 'admin:§' https://example.com
+    curl https://example.com \⏎  -u admin:§
+    mysql -u root -p§ orders
+    sshpass -p § ssh build
+    docker login -u ci -p § registry.example.com
+    redis-cli -a § ping
+    keytool -list -storepass §
+    openssl rsa -passin pass:§ -in key.pem
+    ConvertTo-SecureString "§" -AsPlainText
+    machine example.com login ci password §
+    X-Api-Key: §
+    Cookie: session=§
+    """)
+# Here only the look of the value tells a credential from a word.
+CHOSEN_VALUE = rows(r"""
+    the password is §
+    The password is §.
+    The staging password is `§`, ask before changing it.
+    The password for the admin account is §
+    My API key is §
+    We changed the password to § yesterday.
+    The root password was reset to §
+    Log in as admin with password §
+    **Password:** §
+    | password | § |
+    user: admin, pass: §
+    pw: §
+    token: §
+    secret = "§"
+    requirepass §
+    aws configure set aws_secret_access_key §
+    数据库密码是§
+    Passwort: §
+    """)
+GENERATED_VALUE = rows(r"""
+    Authorization: Bearer §
+    Authorization: Basic §
+    authorization: token §
+    Authorization: §
+    Proxy-Authorization: Basic §
+    curl -H "Authorization: Bearer §" https://example.com
+    {"Authorization": "Bearer §"}
+    headers["Authorization"] = "Bearer §"
+    PRIVATE-TOKEN: §
+    Ocp-Apim-Subscription-Key: §
+    Set-Cookie: sid=§; HttpOnly
+    curl --cookie "sid=§" https://example.com
+    https://§@github.com/acme/api.git
+    https://files.example.com/a.zip?sv=2024-01-01&sig=§&sp=r
+    https://files.example.com/a.zip?X-Amz-Expires=60&X-Amz-Signature=§
+    https://api.example.com/v1?access_token=§&page=2
+    https://api.example.com/v1?key=§
+    https://hooks.slack.com/services/§
+    https://discord.com/api/webhooks/§
+    https://acme.webhook.office.com/webhookb2/§
+    //registry.example.com/:_authToken=§
+    aws_secret_access_key = §
+    SECRET_KEY_BASE=§
+    STRIPE_KEY=§
+    "auth": "§"
+    client-key-data: §
+    otpauth://totp/app?secret=§&issuer=acme
+    vault login -token=§
+    """)
+AWKWARD_VALUES = [
+    *(("DB_PASSWORD=§", value) for value in ("x", "1234", "a&b=c9", "p;q,r7", "$ecr3t", "пароль1", "first.last")),
+    *(('"password": "§"', value) for value in ("x", "two words", r"a\"b", "it's", "(a)b[c]", "ends.", "$2b$ab9")),
+    *(("https://app:§@example.com/", value) for value in ("x", "p@ss", "p%40ss", "a/b9", "a:b", "a#b?c")),
+    *((place, "x") for place in ("apiKey: §", "--password §", "curl -u a:§", "AccountKey=§")),
+]
+ADDRESSES = [
+    *((value, "private-ip") for value in "10.0.3.17 172.16.0.1 172.31.255.254 192.168.1.20 fd12:3456:789a::1".split()),
+    *(
+        (value, "internal-host")
+        for value in "db.internal db-1.prod.acme.internal wiki.corp nas.local printer.lan jenkins.corp.example.com "
+        "orders.default.svc.cluster.local app.acme.internal config.prod.internal DC01.ACME.LOCAL".split()
+    ),
+    *((value, "email") for value in "ops@example.com a.b+tag@mail.example.co.uk OPS@EXAMPLE.ORG".split()),
+]
+
+ORDINARY_NAMES = rows(r"""
+    .env.local
+    Copy .env.example to .env.development.local
+    settings.local.json
+    CLAUDE.local.md and docker-compose.local.yml
+    threading.local()
+    Use threading.local for the session
+    com.acme.internal.Foo
+    import org.gradle.internal.os.OperatingSystem
+    package com.acme.internal;
+    The jdk.internal.misc package
+    Errors come from okhttp3.internal.http2.Stream
+    torch.distributed.local_rank
+    if (user.internal) return;
+    return node.local
+    settings = "mysite.settings.local"
+    Edit /etc/rc.local or ~/.local/bin or ~/.zshrc.local
+    src/internal/db.go
+    host.docker.internal
+    http://host.docker.internal:8080
+    git@github.com:a/b
+    git clone git@gitlab.com:acme/api.git
+    ssh://git@example.com/acme/api.git
+    icon@2x.png
+    npm i react@18.2.0 @types/node@20.1.0 lodash@latest
+    uses: actions/checkout@v4.1.1
+    go get example.com/mod@v1.2.3-beta.rc
+    systemctl start getty@tty1.service
+    result = a@b.T
+    image: nginx@sha256:‹h64›
+    Fixed in ‹h40›, reverted in ‹h7›
+    id ‹h8›-‹h4›-4‹h3›-8‹h3›-‹h12›
+    "integrity": "sha512-‹b86›=="
+    cache key: ‹h40›
+    Idempotency-Key: ‹h8›-‹h4›-4‹h3›-8‹h3›-‹h12›
+    ssh-ed25519 AAAAC3NzaC1lZDI1NTE5‹b48›
+    -----BEGIN PUBLIC KEY-----⏎‹b64›⏎-----END PUBLIC KEY-----
+    -----BEGIN CERTIFICATE-----⏎‹b64›⏎-----END CERTIFICATE-----
+    Listen on 127.0.0.1:8080, 0.0.0.0 or [::1]
+    DNS is 8.8.8.8, and 172.32.0.1 is public
+    Windows 10.0.19045.3803 and version 10.2.0.4
+    Oracle 10.2.0.4.0, nvidia-cudnn==10.1.0.70
+    sk-learn-compatible-estimators and task-runner-configuration-v2
+    disk-encryption-at-rest-2024 and risk-Assessment-Template-Q3
+    re_compile_pattern, hf_hub_download and npm_config_registry
+    ASIAPACIFICREGIONSALESREPORT
+    https://example.com:8443/users/@me
+    http://localhost:3000?next=@home
+    https://example.com/search?key=name&code=404&token=next
+    https://example.com/errors?code=ERR_HTTP2_STREAM
+    """)
+ORDINARY_CODE = rows(r"""
+    token = request.headers.get("x")
+    key = os.environ["KEY"]
+    password = os.getenv("DB_PASSWORD", "")
+    password = getpass.getpass("Password: ")
+    password = input("Enter password: ")
+    self.password = password
+    self.api_key = api_key
+    password = new_password
+    api_key = args.key or default
+    connect(user=user, password=password)
+    def login(user: str, password: str) -> Token:
+    def f(api_key: Optional[str] = None, secret: bytes = b""):
+    password: SecretStr
+    password = models.CharField(max_length=128)
+    if password == confirm or token != expected:
+    if not password: raise ValueError("empty")
+    for key, token in pairs: print(key)
+    sorted(rows, key=lambda row: row.id)
+    SECRET_KEY = env("SECRET_KEY")
+    PASSWORD_MIN_LENGTH = 12
+    MAX_TOKEN = 4096
+    max_tokens=1024, eos_token="</s>", pad_token="[PAD]"
+    token = tokens[i + 1]
+    token = token2
+    const { password, token } = req.body;
+    const apiKey = process.env.API_KEY;
+    const token = await getToken();
+    password: z.string().min(8),
+    password: hashedPassword,
+    password: string;
+    password?: string
+    accessToken: AccessToken
+    credentials: "same-origin"
+    const mode = isPassword ? "password" : "text";
+    headers: { Authorization: `Bearer ${token}` }
+    "Authorization": "Bearer " + token
+    <input type="password" name="password" value="" />
+    <Input password={password} key={item.id} />
+    <label for="password">Password:</label>
+    "forgotPassword": "Forgot your password?"
+    "jsonwebtoken": "^9.0.2", "js-tokens": "4.0.0", "next-auth": "5.0.0-beta.4"
+    password, err := readPassword()
+    Password string `json:"password"`
+    token := oauth2.Token{}
+    let password: &str = &args[1];
+    pub api_key: Option<String>,
+    let secret = Secret::new(bytes);
+    Token::Ident(name) => parse(name),
+    private final String password;
+    String password = dto.getPassword();
+    val password: CharArray
+    public string Password { get; set; }
+    char *password = NULL;
+    password = argv[2];
+    password = user->password;
+    $password = $_POST['password'];
+    'password' => 'required|min:8',
+    password: params[:password]
+    validates :password, presence: true
+    @password = password
+    password: ${DB_PASSWORD}
+    password: "{{ vault_db_password }}"
+    password: ${{ secrets.DB_PASSWORD }}
+    password: <%= ENV["DB_PASSWORD"] %>
+    password: !Ref DatabasePassword
+    password: <your password>
+    password: ********
+    password:⏎  type: string
+    password = var.db_password
+    secretName: orders-tls
+    existingSecret: postgres-credentials
+    secretKeyRef:⏎  name: db⏎  key: password
+    id-token: write
+    persist-credentials: false
+    DB_PASSWORD=$DB_PASSWORD
+    DB_PASSWORD=$(cat /run/secrets/db)
+    DB_PASSWORD=⏎DB_HOST=localhost
+    DB_PASSWORD_FILE=/run/secrets/db
+    API_KEY=your-api-key-here
+    GOOGLE_APPLICATION_CREDENTIALS=service-account.json
+    PRIVATE_KEY=~/.ssh/id_ed25519
+    set PASSWORD=%DB_PASSWORD%
+    PWD=/home/app
+    PasswordAuthentication no
+    docker login --password-stdin
+    docker build --secret id=npmrc,src=.npmrc .
+    gh auth login --with-token < token.txt
+    mysql -u root -p orders
+    docker run --name mysql -p3306:3306 mysql
+    docker run --name mongo -p 27017:27017 mongo
+    docker run -u 1000:1000 curlimages/curl
+    curl -u "$USER:$PASSWORD" https://example.com
+    postgres://app:${PASSWORD}@localhost/orders
+    SELECT * FROM users WHERE password = ? AND token = :token
+    UPDATE users SET password = $1 WHERE id = $2
+    password VARCHAR(255) NOT NULL, PRIMARY KEY (id)
+    <password>${env.DB_PASSWORD}</password>
+    Authorization: Bearer <token>
+    Authorization: Bearer $TOKEN
+    """)
+ORDINARY_PROSE = rows(r"""
+    The password is required.
+    The password is hashed with bcrypt.
+    The password is argon2id-hashed.
+    The password is base64-encoded.
+    The token is valid for 3600 seconds.
+    The token is SHA-256 hashed, and the secret is 256-bit.
+    The API key is stored in 1Password.
+    The secret is in AWS Secrets Manager under prod/db.
+    The secret is k8s-managed.
+    The key is idempotency.
+    Password: must be at least 12 characters
+    Password: minimum 12 characters, one digit
+    API key: ask the platform team
+    Client secret: stored in the vault
+    Access token: expires after an hour
+    Refresh token: rotated on every use
+    Private key: never leaves the device
+    Secret: a Kubernetes object that holds sensitive data
+    Token: short-lived
+    Auth: OAuth2 with PKCE
+    Authorization: role-based, checked in middleware
+    Authorization: Bearer tokens are checked at the gateway
+    The Authorization: Basic header is not accepted
+    Use Bearer authentication for the API.
+    Cookie: SameSite=Lax is the default
+    First pass: tokenise. Second pass: resolve.
+    Primary key: order_id, sort key: created_at
+    Pass --password on the command line, or --token to skip the prompt.
+    The --api-key parameter overrides the variable.
+    Use --password instead of the prompt.
+    Send the password over TLS1.3 only.
+    The password reset link lasts 24h.
+    Rotate DB_PASSWORD quarterly, and GITHUB_TOKEN weekly.
+    Files start with -----BEGIN PRIVATE KEY----- and end with -----END PRIVATE KEY-----.
+    FATAL: password authentication failed for user "app"
+    Access denied for user 'root'@'localhost' (using password: YES)
+    SyntaxError: Unexpected token: '}'
+    invalid token: signature is invalid
+    failed to get secret: context deadline exceeded
+    error reading private key: permission denied
+    could not read Password for 'https://github.com': terminal prompts disabled
+    KeyError: 'password'
+    Enter password:⏎Welcome to the monitor.
+    cat: /etc/passwd: Permission denied
+    --- PASS: TestLogin2 (0.01s)
+    密码是必填的，令牌每小时过期。
+    """)
+
+
+def redact(text):
+    return Redactor(SECRET_RULES)(text)
+
+
+class Table(unittest.TestCase):
+    maxDiff = None
+
+    def assert_only_values_go(self, cases):
+        """Each case is (text with § for the value, the value). All that are wrong are shown at once."""
+        wrong = {}
+        for place, value in cases:
+            result = redact(place.replace("§", value))
+            if re.sub(r"<redacted:[a-z0-9-]+>", "§", result) != place:
+                wrong.setdefault(place, f"{value!r} in {place!r} gave {result!r}")
+        self.assertFalse(len(wrong), "\n".join(["", *wrong.values()]))
+
+    def assert_untouched(self, shapes):
+        changed = [f"{text!r} gave {redact(text)!r}" for text in map(made_up, shapes) if redact(text) != text]
+        self.assertFalse(len(changed), "\n".join(["", *changed]))
+
+
+class Secrets(Table):
+    def test_each_providers_token_goes_wherever_it_stands(self):
+        for provider, shape in TOKENS.items():
+            with self.subTest(provider):
+                self.assert_only_values_go(
+                    (place, made_up(shape, seed)) for seed, place in enumerate(TOKEN_SETTINGS * 3)
+                )
+
+    def test_the_replacement_names_the_kind_and_is_counted(self):
+        tally = {}
+        text = made_up("ghp_‹a36›, ghs_‹a36› and AKIA‹u16›")
+        expected = "<redacted:github-token>, <redacted:github-token> and <redacted:aws-key>"
+        self.assertEqual(Redactor(SECRET_RULES)(text, tally), expected)
+        self.assertEqual(tally, {"github-token": 2, "aws-key": 1})
+
+    def test_any_value_goes_where_syntax_calls_it_a_credential(self):
+        values = ["marmalade", made_up("Tr0ut‹a6›"), made_up("‹h32›")]
+        self.assert_only_values_go((place, value) for place in ANY_VALUE for value in values)
+
+    def test_a_value_that_looks_chosen_goes_in_prose(self):
+        values = ["walnut42", "Winter" + "2031!", "c0ff" + "ee#Pot", made_up("‹a24›")]
+        self.assert_only_values_go((place, value) for place in CHOSEN_VALUE for value in values)
+
+    def test_a_generated_value_goes_from_headers_urls_and_settings(self):
+        values = [made_up(shape, seed) for shape in ("‹a40›", "‹h32›") for seed in range(5)]
+        self.assert_only_values_go((place, value) for place in GENERATED_VALUE for value in values)
+
+    def test_a_value_goes_whole_whatever_characters_it_holds(self):
+        for case in AWKWARD_VALUES:
+            with self.subTest(case):
+                self.assert_only_values_go([case])
+
+    def test_every_cookie_of_a_header_goes(self):
+        first, second = made_up("‹a20›"), made_up("‹h20›")
+        result = redact(f"Cookie: theme=dark; sid={first}; csrf={second}\nAccept: */*")
+        self.assertNotRegex(result, f"{first}|{second}")
+        self.assertRegex(result, r"^Cookie: .*\nAccept: \*/\*$")
+
+    def test_a_private_key_of_any_label_goes_even_when_cut_short(self):
+        lines = [made_up("‹b64›", seed) for seed in range(4)]
+        labels = [f"{kind}PRIVATE KEY" for kind in ("", "RSA ", "EC ", "DSA ", "OPENSSH ", "ENCRYPTED ")]
+        for label in [*labels, "PGP PRIVATE KEY BLOCK"]:
+            cut = [f"-----BEGIN {label}-----", *lines]
+            whole = [*cut, "Zm8=", f"-----END {label}-----"]
+            keys = [joint.join(parts) for parts in (whole, cut) for joint in ("\n", "\r\n", "\\n", " ", "\n    ")]
+            with self.subTest(label):
+                self.assert_only_values_go(("The key:\n§\n\nKeep it safe.", key) for key in keys)
+
+    def test_a_private_key_goes_when_its_start_is_cut_off_or_it_is_encoded_again(self):
+        body, label = "\n".join(made_up("‹b64›", seed) for seed in range(3)), "RSA PRIVATE KEY"
+        encoded = base64.b64encode(f"-----BEGIN {label}-----\n{body}".encode()).decode()
+        for text, part in ((f"{body}\n-----END {label}-----", body[-64:]), (f"It is {encoded}", encoded[-60:])):
+            with self.subTest(text[:6]):
+                self.assertNotIn(part, redact(text))
+
+    def test_private_addresses_internal_hosts_and_emails_go(self):
+        for value, kind in ADDRESSES:
+            with self.subTest(value):
+                self.assertEqual(redact(value), f"<redacted:{kind}>")
+                self.assert_only_values_go(
+                    (place, value) for place in ("Try §.", "(§)", "<§>", "to=§, then", "连接§失败")
+                )
+
+    def test_a_host_goes_from_a_url_or_a_login_and_the_rest_stays(self):
+        places = ("https://§:8443/health", "§:5432", "ssh -p 22 §", "postgres://§/orders")
+        self.assert_only_values_go((place, host) for place in places for host in ("db.acme.internal", "10.1.2.3"))
+
+
+class OrdinaryText(Table):
+    def test_names_paths_hashes_and_public_addresses_stay(self):
+        self.assert_untouched(ORDINARY_NAMES)
+
+    def test_code_and_settings_that_hold_no_secret_stay(self):
+        self.assert_untouched(ORDINARY_CODE)
+
+    def test_prose_and_error_messages_about_credentials_stay(self):
+        self.assert_untouched(ORDINARY_PROSE)
+
+
+class Properties(unittest.TestCase):
+    def test_redacting_twice_changes_nothing(self):
+        chance = random.Random(3)
+        values = [*map(made_up, TOKENS.values()), *(value for value, _ in ADDRESSES), "walnut42", "<redacted:secret>"]
+        places = ANY_VALUE + CHOSEN_VALUE + GENERATED_VALUE + ORDINARY_CODE + ORDINARY_PROSE + TOKEN_SETTINGS
+        for _ in range(2000):
+            pieces = [place.replace("§", chance.choice(values)) for place in chance.choices(places, k=3)]
+            cut = [piece[chance.randrange(4) : chance.randint(len(piece) // 2, len(piece) * 2)] for piece in pieces]
+            text = chance.choice(["", " ", "\n", "=", ":", '"', "@"]).join(cut)
+            once = redact(text)
+            self.assertEqual(redact(once), once, text)
+
+    def test_a_token_goes_whatever_stands_before_it(self):
+        token = made_up(TOKENS["github"])
+        before = [*ORDINARY_CODE, *ORDINARY_PROSE, "<redacted:", "<redacted:email>", "<redacted:cut short"]
+        self.assertEqual([text for text in before if token in redact(f"{text} {token}")], [])
+
+    def test_a_secret_is_found_after_a_long_run_of_one_pattern(self):
+        # A scan that took quadratic time would not finish these.
+        token = made_up(TOKENS["github"])
+        for run in ("a." * 400_000, "a-" * 400_000, " " * 800_000):
+            self.assertTrue(redact(f"{run} {token}") == f"{run} <redacted:github-token>", run[:2])
