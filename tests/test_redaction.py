@@ -275,6 +275,8 @@ ORDINARY_NAMES = rows(r"""
     torch.distributed.local_rank
     if (user.internal) return;
     return node.local
+    if not dist.local:
+    kind=SpanKind.INTERNAL
     settings = "mysite.settings.local"
     Edit /etc/rc.local or ~/.local/bin or ~/.zshrc.local
     src/internal/db.go
@@ -320,6 +322,13 @@ ORDINARY_CODE = rows(r"""
     self.password = password
     self.api_key = api_key
     password = new_password
+    user, password = parts
+    self.access_token = grant
+    private_key: Ed25519PrivateKey = load(path)
+    Signer(signing_key=key_pem)
+    auth = (pair[0], "x")
+    print(f"auth={auth!r}")
+    userpass = b":".join(pair)
     api_key = args.key or default
     connect(user=user, password=password)
     def login(user: str, password: str) -> Token:
