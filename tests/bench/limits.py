@@ -1,0 +1,109 @@
+"""Time the refusal of input past each limit, and the write of a 1 MiB note of awkward patterns.
+
+python tests/bench/limits.py [WORD]      only the rows whose name holds WORD
+
+Each run is capped at 512 MB on Linux. Exits 1 if a row is too slow or has the wrong result.
+"""
+
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from generators import MEMORY_CAP, MIB, oversized
+from support import Sandbox, note, remove_tree
+
+REFUSAL_SECONDS, WRITE_SECONDS = 1, 3
+REPEATED = [
+    *[
+        "a",
+        "a.",
+        "a-",
+        "a_",
+        "aB",
+        "a ",
+        " ",
+        "\n",
+        "a\n",
+        "\t",
+        "1",
+        "1.",
+        "10.",
+        "10.0.0.1 ",
+        "a:",
+        "a/",
+        "a@",
+        "../",
+    ],
+    *['"', "'", "`", "`a` ", "```\n", "\\", "<", "<a>", "[[", "---\n", "# ", "<<<<<<< a\n", "<redacted:"],
+    *[
+        "password=",
+        "password: ",
+        'password="',
+        "password is ",
+        "password=hunter22 ",
+        "key",
+        "key=",
+        "token=a(",
+        "<token>",
+    ],
+    *["://", "://a:", "a@b.co ", "a.local ", "curl ", "mysql ", "Bearer ", "Cookie: a=", "sk-", "eyJ", "--password "],
+    *["-----BEGIN " + "PRIVATE KEY-----\n", "连接池", "キャッシュ", "한국어 ", "é", "e\u0301", "🎉", "я"],
+    *["src/a.py:1 ", "a.py", "src/a.py:1-99999 ", "C:\\a\\"],
+]
+
+
+def bodies():
+    for unit in REPEATED:
+        yield ascii(unit)[:30], unit * (MIB // len(unit.encode()))
+    rng = random.Random(1)
+    yield "different words", " ".join(f"{rng.getrandbits(32):x}" for _ in range(MIB // 8))
+    yield "different names", " ".join(f"getUser{number}ById" for number in range(MIB // 12))
+    yield "different Chinese", "".join(chr(rng.randrange(0x4E00, 0x9FFF)) for _ in range(MIB // 3))
+    yield "different paths", " ".join(f"src/f{number}.py:{number}" for number in range(MIB // 12))
+    yield "different lines", " ".join(f"src/a.py:{number}" for number in range(MIB // 10))
+    yield "different emails", " ".join(f"u{number}@example.com" for number in range(MIB // 14))
+
+
+def timed(sandbox, arguments, stdin, **options):
+    """Seconds taken, and the error or "" for success. The store is new, but for one note to compare with."""
+    remove_tree(sandbox.store)
+    sandbox.write(note("neighbour"))
+    started = time.perf_counter()
+    try:
+        result = sandbox.cli("--json", *arguments, stdin=stdin, prelude=MEMORY_CAP, timeout=30, **options)
+        error = result.json.get("error", "") if result.out else f"exit {result.code}"
+    except subprocess.TimeoutExpired:
+        error = "stopped"
+    return time.perf_counter() - started, error
+
+
+def row(name, seconds, allowed, fault):
+    verdict = f"MISS {fault[:80]}" if fault or max(seconds) >= allowed else "ok"
+    print(f"{name:<36}{''.join(f'{value:>9.2f}' for value in seconds):<20}{verdict}", flush=True)
+    return verdict != "ok"
+
+
+def main(word=""):
+    sandbox, misses = Sandbox().open_sandbox(), []
+    repo = sandbox.repo(files={"src/a.py": "".join(f"x{number} = 1\n" for number in range(5000))})
+    print(f"{f'Refused within {REFUSAL_SECONDS} s':<36}{'seconds':>9}")
+    for name, arguments, stdin, expected in oversized():
+        if word in name:
+            seconds, error = timed(sandbox, arguments, stdin)
+            misses.append(row(name, [seconds], REFUSAL_SECONDS, "" if expected in error else error or "accepted"))
+    print(f"\n{f'1 MiB written within {WRITE_SECONDS} s':<36}{'outside':>9}{'in repo':>9}")
+    for name, body in bodies():
+        if word in name:
+            given = note("a", body="x" + body.encode()[: MIB - 2].decode("utf-8", "ignore") + "x")
+            runs = [timed(sandbox, ("write", "--from-json", "-"), given, cwd=place) for place in (None, repo)]
+            misses.append(row(name, [seconds for seconds, _ in runs], WRITE_SECONDS, runs[0][1] or runs[1][1]))
+    print(f"\n{sum(misses)} of {len(misses)} missed")
+    return int(any(misses) or not misses)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:2]))
