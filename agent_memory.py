@@ -1909,7 +1909,7 @@ MAX_CITATIONS = 2000
 WORD_BREAKS = str.maketrans(dict.fromkeys("`'\"()<>,;*|=“”‘’", " "))
 MAX_CITED_LINES = 400  # of a longer range, so that looking for it stays quick
 CONTEXT_LINES = 5
-CONTEXTS = ((CONTEXT_LINES, CONTEXT_LINES), (3, 0), (0, 3), (0, 0))
+CONTEXTS = ((CONTEXT_LINES, CONTEXT_LINES), (CONTEXT_LINES, 0), (0, CONTEXT_LINES), (2, 2))  # lines above, below
 
 
 def citations(text: str) -> list[tuple[str, int, int]]:
