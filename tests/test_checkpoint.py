@@ -147,6 +147,11 @@ class Context(Continuity):
         self.configure(contextBytes=2000)
         self.assertLessEqual(len(self.text("context").encode()), 2000)
 
+    def test_a_constraint_is_given_whole_where_there_is_room(self):
+        body = "Anyone may deploy on any weekday without asking. " * 5 + "Billing is the exception."
+        self.write(note("rule", type="constraint", body=body))
+        self.assertIn(body, self.text("context"))
+
     def test_what_is_left_out_is_named_where_there_is_room(self):
         self.write(*(note(f"rule-{number}", type="constraint", body="word " * 30) for number in range(40)))
         reply = self.ok("context")

@@ -170,6 +170,13 @@ class Anchors(InRepository):
         self.write({"id": "cited", "repos": ["api", "web"]}, cwd=self.api)
         self.assertEqual(self.state()[0], "changed")
 
+    def test_a_citation_removed_by_hand_no_longer_warns(self):
+        self.cite()
+        put(self.file, EDITED)
+        path = self.store / "notes" / "decision" / "cited.md"
+        put(path, read(path).replace("See src/a.py:40", "Ask the team"))
+        self.assertIsNone(self.state()[0])
+
     def test_rewriting_the_text_anchors_it_afresh(self):
         self.cite()
         put(self.file, EDITED)

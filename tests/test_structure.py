@@ -26,6 +26,10 @@ ABILITIES = [
 ]
 
 
+def names_in(trees):
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
 def global_names(statement):
     """The module-level names that a statement binds and those it uses. symtable tells them from locals."""
     # Compiled alone, without the module's `from __future__`, so that annotations count as uses.
@@ -36,9 +40,12 @@ def global_names(statement):
         tables += table.get_children()
         symbols = [symbol for symbol in table.get_symbols() if symbol.is_referenced()]
         used.update(symbol.get_name() for symbol in symbols if table is top or symbol.is_global())
+    # From Python 3.14 on, symtable leaves out the annotations of local variables.
+    hints = [node.annotation for node in ast.walk(statement) if isinstance(node, ast.AnnAssign)]
+    used |= names_in(hints)
     # A comprehension's variables are inlined into the enclosing table from Python 3.12 on.
     loops = [node.target for node in ast.walk(statement) if isinstance(node, ast.comprehension)]
-    inlined = bound & {node.id for target in loops for node in ast.walk(target) if isinstance(node, ast.Name)}
+    inlined = bound & names_in(loops)
     return bound - inlined, used - inlined
 
 
