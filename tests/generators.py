@@ -143,7 +143,6 @@ def oversized():
     yield "a note just over 1 MiB", write, record(body="a." * (MIB // 2) + "a"), "1 MiB"
     yield "a note over 1 MiB only in bytes", write, record(body="连" * (MIB // 3 + 1)), "1 MiB"
     yield "a note over 1 MiB by its aliases", write, record(aliases=["a" * 1000] * 1100), "1 MiB"
-    yield "a note of 63 MiB", write, record(body="a" * 63 * MIB), "1 MiB"
     yield "a note of 63 MiB with an emoji", write, record(body="a" * 63 * MIB + "🎉"), "1 MiB"
     yield "a title of 301", write, record(title="t" * 301), "300 characters"
     yield "a title of 1 MB", write, record(title="password=" * 111_000), "300 characters"

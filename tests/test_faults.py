@@ -7,16 +7,18 @@ from generators import answers, call, dated, note_files, rebuilt_answers
 from support import Case, note, posix_only, snapshot
 
 KILLED = 77
-# Counts each operation that changes the disk. Dying at a read is the same as dying at the next of these.
-# From operation number FAULT_AT on, the disk is full or the process is dead; a write is cut in half.
+# Counts each operation that changes the disk. Dying at a read or a flush leaves the same files as dying
+# at the next of these. From number FAULT_AT on, the disk is full or the process dead; a write is cut in half.
 FAULTS = """
-import builtins, errno, os, sqlite3
+import builtins, errno, os, sqlite3, stat
 count = 0
 
 def step(name, needs_space=True, before=lambda: None, error=OSError(errno.ENOSPC, "No space left on device")):
     global count
+    if not needs_space and not KILL:
+        return
     count += 1
-    if count >= FAULT_AT and (needs_space or KILL):
+    if count >= FAULT_AT:
         before()
         os.write(2, f"fault at {name}\\n".encode())
         if KILL:
@@ -48,7 +50,8 @@ real_open, connect, fsync = open, sqlite3.connect, os.fsync
 builtins.open = lambda path, mode="r", **options: (File if mode[0] in "wax" else lambda file: file)(
     real_open(path, mode, **options))
 sqlite3.connect = lambda *arguments, **options: connect(*arguments, factory=Connection, **options)
-os.fsync = lambda descriptor: (step("fsync"), fsync(descriptor))
+if not KILL:  # some file systems find out that they are full only now
+    os.fsync = lambda file: (stat.S_ISREG(os.fstat(file).st_mode) and step("fsync"), fsync(file))
 sys.addaudithook(audit)
 """
 # The system's own refusal, which also reaches the writes inside SQLite.
@@ -142,7 +145,7 @@ class Interrupted:
                 break
             met.add(result.err.split()[2])
         self.assertEqual(result.code, 0)
-        self.assertLessEqual({"open", "write", "fsync", "os.rename", "os.mkdir", "commit"}, met)
+        self.assertLessEqual({"open", "write", "os.rename", "os.mkdir", "commit"}, met)
 
     def test_killed_at_every_file_operation(self):
         self.every_operation(KILLED)

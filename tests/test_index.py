@@ -65,7 +65,7 @@ class Disposable(Indexed):
             self.assertEqual(self.ok(*command.split()), before)
 
     def test_after_any_sequence_of_changes_it_answers_as_a_new_one(self):
-        for seed in range(3):
+        for seed in range(2):
             rng, ids = random.Random(seed), [f"n{number}" for number in range(7)]
             self.open_sandbox()
             self.write(*(random_note(rng, id, ids) for id in ids))

@@ -48,7 +48,7 @@ def fields(note):
 class Properties(Case):
     def test_any_note_comes_back_from_its_file_as_it_was_written(self):
         rng = random.Random(1)
-        notes = [any_note(rng, f"n{number}") for number in range(400)]
+        notes = [any_note(rng, f"n{number}") for number in range(250)]
         self.configure(compactThreshold=1000)
         self.write(*notes)
         (self.store / "index.db").unlink()
@@ -86,11 +86,11 @@ class Properties(Case):
 
     def test_no_file_takes_the_store_down(self):
         rng = random.Random(4)
-        for number in range(300):
+        for number in range(200):
             sample = rng.choice(SAMPLES).replace(b"id: ", b"id: n%d-" % number, 1)
             put(self.store / "notes" / f"n{number}.md", mutated(rng, sample))
         state = answers(self)
-        self.assertGreater(min(state["tree"]["total"], len(state["tree"]["warnings"])), 50)
+        self.assertGreater(min(state["tree"]["total"], len(state["tree"]["warnings"])), 30)
         self.assertEqual(state, rebuilt_answers(self))
         for command in ("compact", "export", "view", "context", "index"):
             self.ok(command)

@@ -68,6 +68,14 @@ def bodies():
     yield "different emails", " ".join(f"u{number}@example.com" for number in range(MIB // 14))
 
 
+def notes():
+    for name, body in bodies():
+        yield name, note("a", body="x" + body.encode()[: MIB - 2].decode("utf-8", "ignore") + "x")
+    for field in ("tags", "aliases", "repos"):
+        yield f"many {field}", note("a", **{field: [f"name-{number:05}" for number in range(100_000)]})
+    yield "many edges", note("a", edges=[{"rel": "depends-on", "dst": f"n{number}"} for number in range(45_000)])
+
+
 def timed(sandbox, arguments, stdin, **options):
     """Seconds taken, and the error or "" for success. The store is new, but for one note to compare with."""
     remove_tree(sandbox.store)
@@ -96,9 +104,8 @@ def main(word=""):
             seconds, error = timed(sandbox, arguments, stdin)
             misses.append(row(name, [seconds], REFUSAL_SECONDS, "" if expected in error else error or "accepted"))
     print(f"\n{f'1 MiB written within {WRITE_SECONDS} s':<36}{'outside':>9}{'in repo':>9}")
-    for name, body in bodies():
+    for name, given in notes():
         if word in name:
-            given = note("a", body="x" + body.encode()[: MIB - 2].decode("utf-8", "ignore") + "x")
             runs = [timed(sandbox, ("write", "--from-json", "-"), given, cwd=place) for place in (None, repo)]
             misses.append(row(name, [seconds for seconds, _ in runs], WRITE_SECONDS, runs[0][1] or runs[1][1]))
     print(f"\n{sum(misses)} of {len(misses)} missed")
