@@ -260,11 +260,12 @@ class Unreadable(HandEdits):
     def test_a_file_or_folder_without_permission_is_named_until_it_has_it(self):
         self.write(note("a"), note("b", type="fact"), note("c", type="system"))
         closed = [self.store / "notes" / "decision" / "a.md", self.store / "notes" / "fact"]
-        for mode, total, warnings in ((0, 1, 2), (0o700, 3, 0)):
+        for mode, total, expected in ((0, 1, closed), (0o700, 3, [])):
             for path in closed:
                 path.chmod(mode)
             reply = self.ok("tree", preexec_fn=obey_file_modes)
-            self.assertEqual((reply["total"], len(reply["warnings"])), (total, warnings), reply)
+            named = [path for path in closed if f"{path}: " in " ".join(reply["warnings"])]
+            self.assertEqual((reply["total"], named), (total, expected), reply)
 
     @posix_only
     def test_a_pipe_or_a_link_to_itself_stops_nothing(self):

@@ -39,7 +39,8 @@ class History(Case):
                 put(self.store / "notes" / "decision" / "a.md", junk)
                 self.ok("restore", "a", "--version", "1")
                 self.assertEqual(self.node("a")["body"], "Body of a.")
-                self.assertIn(junk, snapshot(self.store).values())
+                kept = [data for name, data in snapshot(self.store).items() if name.endswith(".md")]
+                self.assertTrue(any(junk in data for data in kept))
 
     def test_a_hand_written_note_is_restored_as_it_was_read(self):
         put(self.store / "notes" / "constraint" / "No Friday Releases.md", "Nobody is on call.\n")

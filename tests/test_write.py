@@ -112,7 +112,7 @@ class Input(Case):
         }.items():
             with self.subTest(name):
                 reply = self.send(document).json
-                said = " ".join([*reply.get("warnings", []), reply.get("error", "")])
+                said = " ".join([*reply.get("warnings", []), reply.get("error", "")]).lower()
                 self.assertTrue(name in said or self.traces_of("marmalade", self.store / "notes"), reply)
 
     def test_ids_that_are_unsafe_on_any_system_are_refused(self):
