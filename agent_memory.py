@@ -26,7 +26,8 @@ Each section has one job and uses only names from the sections above it:
     Handoffs      Working state for another chat
     Checkpoints   Temporary state of one repository, and the context of a new chat
     Transcripts   How full a chat's context window is
-    Import        Other tools' files to notes
+    Sources       Other tools' files to records
+    Import        Those records to notes
     Export        Notes to a file that may leave the machine
     Engagements   One store for each client
     View          The offline HTML page
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
     Tally = dict[str, int]
+    Readers = Mapping[str, Callable[[Any], Any]]
     Row = sqlite3.Row
     Progress = Callable[[str, int, int], None]  # what is being done, how much of it, out of how much
     T = TypeVar("T")
@@ -237,18 +239,39 @@ def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def distinct_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """JSON readers keep the last of two equal keys, and a missing `},{` would then lose a whole note."""
+    mapping = dict(pairs)
+    for key, value in pairs if len(mapping) < len(pairs) else ():
+        if mapping[key] != value:
+            raise AgentMemoryError(key)
+    return mapping
+
+
+def _json_fault(text: str, error: json.JSONDecodeError) -> ParseError:
+    before = text[: error.pos].rstrip()
+    if not text.strip():
+        return ParseError("the input is empty; it should hold JSON")
+    if text.lstrip().startswith("```"):
+        return ParseError("the JSON is inside a code fence; send it without the ``` lines")
+    if before.endswith(",") and text[error.pos : error.pos + 1] in ("}", "]"):
+        return ParseError("not valid JSON; remove the trailing comma", before.count("\n") + 1)
+    advice = "look there for a trailing comma, a comment, or an unescaped quote or backslash"
+    return ParseError(f"not valid JSON at column {error.colno} ({error.msg}); {advice}", error.lineno)
+
+
 def parse_json(text: str) -> Any:
     too_deep = ParseError(f"JSON is nested deeper than the limit of {MAX_NESTING}; flatten it")
     try:
-        value = json.loads(text, strict=False)  # shells put raw newlines and tabs into strings
+        # Not strict, because shells put raw newlines and tabs into strings.
+        value = json.loads(text, strict=False, object_pairs_hook=distinct_keys)
     except RecursionError:
         raise too_deep from None
     except json.JSONDecodeError as error:
-        raise ParseError(
-            f"not valid JSON at column {error.colno} ({error.msg}); look there for a trailing comma, "
-            "a comment, or an unescaped quote or backslash",
-            error.lineno,
-        ) from None
+        raise _json_fault(text, error) from None
+    except AgentMemoryError as key:
+        line = text.count("\n", 0, text.rfind(f'"{key}"')) + 1
+        raise ParseError(f'"{key}" is given twice in one object; keep one, or add the missing }},{{', line) from None
     except ValueError:
         raise ParseError("JSON holds a number that is too long; quote it") from None
     level = [value] if isinstance(value, (dict, list)) else []
@@ -296,6 +319,8 @@ def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
 
 
 def read_stdin() -> bytes:
+    if not sys.stdin:
+        return b""
     stream = getattr(sys.stdin, "buffer", None)  # a Python caller may have put a text stream there
     data = stream.read(MAX_DOCUMENT_BYTES + 1) if stream else sys.stdin.read(MAX_DOCUMENT_BYTES + 1).encode()
     if len(data) > MAX_DOCUMENT_BYTES:
@@ -316,9 +341,9 @@ def emit(stream: TextIO | None, text: str) -> None:
             data = data[stream.buffer.write(data) :]  # an unbuffered stream may take only a part
         stream.flush()
     except OSError as error:
-        if not isinstance(error, BrokenPipeError) and not WINDOWS:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would fail again as it exits
+        if not isinstance(error, BrokenPipeError) and not WINDOWS:  # else the reader left, as `head` does
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # the reader left, as `head` does
 
 
 def read_text(path: str) -> str:
@@ -431,6 +456,8 @@ def rewrite_file(path: str, text: str) -> None:
     old, mode = (read_bytes(path), stat.S_IMODE(os.stat(path).st_mode)) if os.path.exists(path) else (b"", 0o600)
     encoding = "utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8"
     write_atomically(path, (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode(encoding), mode)
+    with contextlib.suppress(OSError):
+        os.chmod(path, mode)  # whatever the umask took away
 
 
 def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
@@ -623,7 +650,8 @@ class YamlReader:
         return text[: comment.start()].rstrip() if comment else text
 
     def _block_scalar(self, style: str, lines: list[str]) -> str:
-        margin = next((_indent(text) for text in lines if text.strip()), 0)
+        first = next((_indent(text) for text in lines if text.strip()), 0)
+        margin = min([first, *(_indent(text) for text in lines if text.strip() and text.lstrip()[0] != "#")])
         self.comments += [text.strip() for text in lines if text.strip() and _indent(text) < margin]
         text = "\n".join(text[margin:] for text in lines if _indent(text) >= margin or not text.strip())
         return (_fold(text) if style[0] == ">" else text).strip("\n")
@@ -725,7 +753,7 @@ def _fold(text: str) -> str:
 def _unescape(text: str) -> str:
     if "\\" not in text:
         return text
-    pattern = regex(r"(?s)\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|.)")
+    pattern = regex(r"(?s)\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)")
     if any(len(code) == 1 and code not in YAML_ESCAPES for code in pattern.findall(text)):
         return text  # not YAML escapes, so a Windows path typed between double quotes
     text = pattern.sub(lambda match: YAML_ESCAPES.get(match[1]) or chr(int(match[1][1:], 16)), text)
@@ -776,12 +804,12 @@ if TYPE_CHECKING:
     Rule = tuple[str, str, str, Check | None]
 
 KEYWORD = (
-    r"(?:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|secret|token|credentials?|key|auth)"
+    r"(?:pass(?:w(?:or)?d|wort|phrase|code)?|pwd?|secret|token|credentials?|key|auth)"
     r"(?:[_.-]?(?:\d\d?|value|prod|production|dev|test|staging|old|new|base|b64|data))?"
 )
 QUOTED = r"""\\"(?P<escaped>[^"\\\n]{1,4000})\\"|"(?P<double>(?:[^"\\\n]|\\.){1,4000})"|'(?P<single>[^'\n]{1,4000})'"""
 VALUE = rf"""(?:{QUOTED}|`(?P<ticked>[^`\s]{{1,4000}})`|(?P<bare>[^\s"'`]{{1,4000}}))"""
-KEYWORD_HINTS = "pass pwd secret token credential key auth"
+KEYWORD_HINTS = "pass pw secret token credential key auth"
 KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-?----"
 SECRET_NAME = (
     r"(?i)(?:pass(?:w(?:or)?d|wort|phrase|code)|secret|(?:db|user|admin|smtp|root|store|key|require)_?(?:pass|pwd)"
@@ -791,24 +819,31 @@ SECRET_NAME = (
 PLAIN_WORDS = frozenset(
     "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
     "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
-    "your new await self this not inherit secretstr varchar".split()
+    "your new await self this not inherit secretstr varchar read write".split()
+)
+WORDS_AFTER_FLAGS = frozenset(
+    "flag flags option options argument parameter switch and or but to for with was if when as instead can will "
+    "should takes works only".split()
 )
 FILE_ENDINGS = frozenset(
     "png jpg jpeg gif svg webp avif ico pdf js jsx mjs ts tsx css scss html json yaml yml toml xml md txt "
     "py rb go java php patch service socket timer target tgz zip lock".split()
 )
-CODE_NAMESPACES = frozenset(
-    "com org net io java javax jdk sun android kotlin scala self this cls threading gevent eventlet asgiref "
-    "werkzeug django env settings config configs compose docker-compose storage chrome browser window res req "
-    "ctx app options opts args props rc jail module exports process context state claude agents".split()
+PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
+CODE_OBJECTS = frozenset(
+    "cls threading gevent eventlet asgiref werkzeug django env settings config configs compose docker-compose "
+    "storage chrome browser window res req ctx app options opts args props rc jail module exports process "
+    "context state claude agents".split()
 )
+NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 
 def _value_span(match: re.Match[str]) -> tuple[int, int]:
     start, end = match.span(match.lastgroup or 0)
     if match.lastgroup == "bare":
         # An unquoted value ends before the next `;name=` or `&name=` and before closing punctuation.
-        text = regex(r"[;&,][\w -]{1,40}=|</|\\n").split(match["bare"], maxsplit=1)[0]
+        initial = "[A-Z]" if match[0][:3].isupper() else r"[\w ]"
+        text = regex(rf"[;&,]{initial}[\w -]{{0,40}}=|</|\\n").split(match["bare"], maxsplit=1)[0]
         end = start + len(text.rstrip(".,;:)]}"))
     return start, end
 
@@ -831,8 +866,8 @@ def _is_literal(match: re.Match[str]) -> bool:
     value = _value(match)
     stand_in = (
         r"\$[({]|\$[A-Za-z_:]+$|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$|[#@]?\{[{%]|[#@]?\{[\w.]*\}?$|<[\w :./%=-]*>?$"
-        r"|<redacted:|(?:[*.•…_-]|[xX]{3})+$|[~.]{0,2}/[a-z_.]+(?:/[\w.-]+)*$|[A-Z]:\\|--?[a-z-]+$|\W{0,3}$"
-        r"|(?i:your[_ -])|![A-Za-z]+$"
+        r"|(?:[*.•…_-]|[xX]{3})+$|[~.]{0,2}/[a-z_.]+(?:/[\w.-]+)*$|[A-Z]:\\|--?[a-z-]+$|\W{0,3}$"
+        r"|(?i:your[_ -])|![A-Za-z]+$|\$[A-Za-z_]+(?:\[|->)|\{\w+[!:]|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"
     )
     return value.lower() not in PLAIN_WORDS and not regex(stand_in).match(value)
 
@@ -842,7 +877,7 @@ def _looks_secret(match: re.Match[str]) -> bool:
     value = _value(match)
     term = (
         r"(?i)(?:(?:sha|md|aes|rsa|hs|rs|es|ed|utf|base|argon|pbkdf|oauth|x|u?int|iso|rfc|tls|ipv|v)[-.]?\d{1,5}"
-        r"[a-z]{0,2}(?:[-.]\w{1,9})*|\d{1,4}[-+]?[a-z]+(?:-[a-z]+)*|\d{4}-\d\d-\d\d.*|\w+://.*"
+        r"[a-z]{0,2}(?:[-.]\w{1,9})*|[a-z]\d\d?[a-z](?:-[a-z]+)+|\d{1,4}[-+]?[a-z]+(?:-[a-z]+)*|\d{4}-\d\d-\d\d.*|\w+://.*"
         r"|[\w./\\-]+\.[a-z]{1,4}(?::[\d-]+)?|[a-z_][\w.]*[(\[].*)"
     )
     if len(value) < 6 or " " in value or not _is_literal(match) or regex(term).fullmatch(value):
@@ -859,30 +894,31 @@ def _is_random(value: str) -> bool:
 
 
 def _is_generated(match: re.Match[str]) -> bool:
-    """For short prefixes such as `sk-` and `re_`, which also begin ordinary names."""
-    tail = _value(match)[3:]
-    return not _before(match, 1).isalnum() and not regex(r"[a-z]+(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(tail)
+    """For short prefixes such as `sk-`, which also begin ordinary names or stand inside them."""
+    is_name = regex(r"[a-z]+(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(_value(match)[3:])
+    return not is_name and not (_before(match, 1).isascii() and _before(match, 1).isalnum())
 
 
 def _is_assigned_secret(match: re.Match[str]) -> bool:
     """Judge `name = value` by how surely the name means a secret and by the syntax around it."""
-    if not _is_literal(match):
-        return False
-    before, value = _before(match), _value(match)
-    lead = before[len(before.rstrip("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")) :]
-    keyword = match[1]
+    before, keyword, value = _before(match), match[1], _value(match)
+    outside = before.rstrip(NAME_CHARACTERS)
+    lead = before[len(outside) :]
     name = lead + keyword
     is_variable = name.isupper() and "=" in match[2]
+    is_other_name = (outside[-1:] + name) == "/passwd" or (name, is_variable) == ("PASS", False) or lead == "existing"
+    if is_other_name or not _is_literal(match) or _is_code(match, outside, name):
+        return False
     whole_word = not lead[-1:].isalpha() or (lead[-1].islower() and keyword[0].isupper())
-    is_hash = regex(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}|[0-9a-fA-F-]{36}").fullmatch(value)
     strong = bool(regex(SECRET_NAME).search(name.replace("-", "_"), max(0, len(lead) - 13)))
     if not strong and keyword.lower().startswith("key"):
+        is_hash = regex(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}|[0-9a-fA-F-]{36}").fullmatch(value)
         named = is_variable and len(value) >= 16 and _looks_secret(match)
         return whole_word and "pub" not in name.lower() and (named or (_is_random(value) and not is_hash))
     if not strong and not whole_word:
         return False
-    strong = strong or (is_variable and "auth" not in keyword.lower() and not value.isdigit())
-    strong = strong or (keyword.lower() == "pwd" and before.endswith(";"))
+    is_plain_variable = is_variable and not regex(r"(?i)auth|credential").search(keyword) and not value.isdigit()
+    strong = strong or is_plain_variable or (keyword.lower() == "pwd" and before.endswith(";"))
     if _looks_secret(match):
         return strong or not value.isdigit()
     if not strong or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
@@ -890,12 +926,33 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     if match.lastgroup not in ("bare", "ticked"):
         is_label = " " in value and regex(r"(?i)password|secret|token|key").search(value)
         return not is_label and not regex(r"\s*[,:+)\]]").match(value)
-    if regex(r"[A-Za-z_][\w.:>-]*(?:[(\[<].*|\.\w+)").fullmatch(value):
-        return False  # a call, a subscript or an attribute
-    if not is_variable and regex(r"(?i)\w*(?:pass(?:word)?|pwd|pw|secret|token|key)").fullmatch(value):
-        return not match["bare"] or (not regex(r"[,);]$").search(match["bare"]) and value.lower() not in name.lower())
     in_sentence = regex(r"[ \t]+[^\s#]").match(_after(match)) and not match[0].endswith((",", ";"))
     return match[2] == "=" or not in_sentence or name.lower() not in ("password", "secret", "passphrase")
+
+
+def _is_code(match: re.Match[str], outside: str, name: str) -> bool:
+    """Whether an unquoted value is an expression. `outside` is the text before `name`."""
+    value, sign = _value(match), match[2]
+    if match.lastgroup not in ("bare", "ticked"):
+        return False
+    if regex(r"[A-Za-z_][\w.:>-]*(?:[(\[{]|<[A-Z])|[({]").match(value) and not _is_random(value):
+        return True  # a call, a subscript, a type or a tuple
+    if name.isupper() and sign == "=":  # a shell has no attributes, and marks its variables
+        return False
+    is_attribute = regex(r"[A-Za-z_][\w.:]*(?:\.|->)[A-Za-z_]\w*").fullmatch(value)
+    if _is_random(value) or not (is_attribute or value.isidentifier()):
+        return False
+    if is_attribute or value.lower().replace("_", "") == name.lower().replace("_", "") or match[0].endswith(" f"):
+        return True
+    names_a_secret = regex(r"(?i)(?:pass(?:word)?|pwd?|secret|token|key)\d?$").search(value)
+    is_compound = regex(r"[a-z]_[a-z]|[a-z][A-Z]").search(value) and not regex(r"\d").search(value)
+    is_argument = match[0].endswith((",", ")")) or _after(match, 3) == " = "
+    is_statement = sign.strip() in ("=", ":=") and sign != sign.strip()
+    if regex(r"\b(?:val|let|var|const) $").search(outside) or (
+        is_statement and outside.endswith(("self.", "this.", ", "))
+    ):
+        return not regex(r"\d").search(value)
+    return bool((names_a_secret and (is_statement or is_argument)) or (is_compound and is_argument))
 
 
 def _is_told_secret(match: re.Match[str]) -> bool:
@@ -906,10 +963,10 @@ def _is_told_secret(match: re.Match[str]) -> bool:
 
 
 def _is_flag_value(match: re.Match[str]) -> bool:
-    prose = ("flag", "option", "argument", "and", "or", "to", "for", "with", "was", "if", "when", "on", "as")
     value = _value(match)
     is_name = value.isupper() and not any(map(str.isdigit, value))
-    return _is_literal(match) and value.lower() not in prose and not is_name and not value.startswith("id=")
+    is_other_use = regex(r"id=|\d+:\d+$").match(value)  # a build secret's name, a port mapping
+    return _is_literal(match) and value.lower() not in WORDS_AFTER_FLAGS and not is_name and not is_other_use
 
 
 def _is_header_value(match: re.Match[str]) -> bool:
@@ -919,6 +976,12 @@ def _is_header_value(match: re.Match[str]) -> bool:
 def _is_key_block(match: re.Match[str]) -> bool:
     """A sentence that names the BEGIN and END lines holds no key."""
     return bool(regex(r"-(?:\s*\n|\\[nr]|\s?[A-Za-z0-9+/]{16})").search(match[0][10:120]))
+
+
+def _is_encoded_key(match: re.Match[str]) -> bool:
+    import binascii
+
+    return b"PRIVATE KEY" in binascii.a2b_base64(match[0][:44] + match[0][44:60].rstrip("=").ljust(16, "A"))
 
 
 def _is_private_ip(match: re.Match[str]) -> bool:
@@ -944,14 +1007,18 @@ def _is_internal_host(match: re.Match[str]) -> bool:
         return False  # the same on every machine, so it reveals nothing
     if before.endswith(("//", "@")):
         return True
-    in_code = regex(r"(?:\b(?:import|package) |[/\\])$").search(before) or regex(r"\(| import").match(_after(match))
-    return not in_code and labels[0] not in CODE_NAMESPACES and not regex(r"\.[A-Z][a-z]|file\.").search(match[0])
+    in_code = regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(before)
+    in_code = in_code or regex(r"\(| import").match(_after(match))
+    is_name = (
+        labels[0] in PACKAGE_ROOTS or "settings" in labels or regex(r"\.[A-Z][a-z]|[a-z][A-Z]|file\.").search(match[0])
+    )
+    return not (in_code or is_name or (labels[0] in CODE_OBJECTS and (len(labels) == 2 or labels[-1] == "local")))
 
 
 def _is_email(match: re.Match[str]) -> bool:
     user, _, domain = match[0].lower().rpartition("@")
-    in_url = regex(r"://[^\s/]*$").search(_before(match, 300))
-    is_remote = user == "git" or regex(r"\(|:[\w~/]").match(_after(match))
+    in_url = regex(r"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)$").search(_before(match, 300))
+    is_remote = user == "git" or regex(r"\(|:[\w~/]").match(_after(match)) or regex(r"v?\d+\.\d+\.").match(domain)
     return not in_url and not is_remote and domain.rpartition(".")[2] not in FILE_ENDINGS
 
 
@@ -961,6 +1028,9 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("private-key", "begin", KEY_HEADER + r"(?s:(?!----).){1,20000}-----? ?END [A-Z0-9 ]{1,60}-?----", _is_key_block),
     ("private-key", "begin", KEY_HEADER + r"""(?:(?:[\s>"',]|\\[nr]){0,80}(?:[A-Z][\w-]{3,12}: [^\n\\]{1,80}"""
         r"|[A-Za-z0-9+/=]{16,}|(?<=\n)[A-Za-z0-9+/=]+(?=\n|\.\.\.|$)))+", None),
+    ("private-key", "-end ", r"(?<![A-Za-z0-9+/=])(?P<v>(?:[A-Za-z0-9+/=]{16,200}\s{1,20}){1,200}(?:[\w+/=]{1,15}\s)?)"
+        r"-----END [A-Z0-9 ]{0,40}PRIVATE KEY", None),
+    ("private-key", "ls0tls1crudjti", r"LS0tLS1CRUdJTi[A-Za-z0-9+/]{30,}=*", _is_encoded_key),
     ("private-key", "private-lines", r"Private-Lines: \d+\s(?P<v>(?:\s?[A-Za-z0-9+/=]{16,})+)", None),
     ("private-key", "age-secret", r"AGE-SECRET-KEY-1[A-Z0-9]{40,}", None),
     # Tokens that a provider marks with a prefix.
@@ -969,11 +1039,13 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("alibaba-key", "ltai", r"LTAI[A-Za-z0-9]{12,}", None),
     ("anthropic-key", "sk-ant-", r"sk-ant-[\w-]{20,}", None),
     ("atlassian-token", "atatt atctt atbb", r"AT(?:[AC]TT|BB)[\w=-]{24,}", None),
-    ("aws-key", "akia asia abia acca", r"A(?:KIA|SIA|BIA|CCA)[A-Z0-9]{16,}", None),
+    ("aws-key", "akia asia abia acca", r"A(?:KIA|SIA|BIA|CCA)[A-Z0-9]{16}(?:[A-Z]{0,20}\d[A-Z0-9]*|\b)", None),
+    ("aws-key", "absk", r"ABSK[A-Za-z0-9+/]{100,}=*", None),
     ("azure-secret", "q~", r"(?<![\w~.-])[\w~.-]{3}\dQ~[\w~.-]{31,34}", None),
     ("brevo-key", "keysib-", r"xkeysib-[\w-]{40,}", None),
     ("buildkite-token", "bkua_", r"bkua_[a-z0-9]{30,}", None),
     ("circleci-token", "ccip", r"CCIP(?:AT|RJ)_\w{30,}", None),
+    ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _looks_secret),
     ("databricks-token", "dapi", r"dapi[0-9a-f]{32}(?:-\d)?", None),
     ("digitalocean-token", "_v1_", r"do[opr]_v1_[A-Za-z0-9]{40,}", None),
     ("discord-token", ".", r"(?<![\w-])[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _looks_secret),
@@ -985,8 +1057,10 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("fly-token", "fo1_ fm2_", r"f(?:o1|m2)_[\w+/=-]{40,}", None),
     ("github-token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_[A-Za-z0-9]{20,}", None),
     ("github-token", "github_pat_", r"github_pat_\w{22,}", None),
-    ("gitlab-token", "glpat- gldt- glrt- glptt- glcbt-", r"gl(?:pat|dt|rt|ptt|cbt)-[\w-]{20,}(?:\.\w+)*", None),
+    ("gitlab-token", "glpat- gldt- glrt- glptt- glcbt- gloas- glsoat- glft- glimt- glagent-",
+        r"gl(?:pat|dt|rt|ptt|cbt|oas|soat|ft|imt|agent)-[\w-]{20,}(?:\.\w+)*", None),
     ("google-key", "aiza gocspx- ya29.", r"AIza[\w-]{30,}|GOCSPX-[\w-]{20,}|ya29\.[\w.-]{20,}", None),
+    ("google-key", "1//0 :apa91b", r"1//0[\w-]{40,}|AAAA[\w-]{7}:APA91b[\w-]{100,}", None),
     ("grafana-token", "glc_ glsa_", r"gl(?:c|sa)_[\w+/=]{30,}", None),
     ("groq-key", "gsk_", r"gsk_[A-Za-z0-9]{30,}", None),
     ("heroku-key", "hrku-", r"HRKU-[\w-]{30,}", None),
@@ -1002,6 +1076,7 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("notion-token", "ntn_ secret_", r"(?:ntn|secret)_[A-Za-z0-9]{40,}", None),
     ("npm-token", "npm_", r"npm_[A-Za-z0-9]{30,}", None),
     ("nuget-key", "oy2", r"\boy2[a-z0-9]{43}\b", None),
+    ("nvidia-key", "nvapi-", r"nvapi-[\w-]{40,}", None),
     ("openai-key", "sk-", r"sk-[\w-]{20,}", _is_generated),
     ("perplexity-key", "pplx-", r"pplx-[A-Za-z0-9]{40,}", None),
     ("pinecone-key", "pcsk_", r"pcsk_\w{40,}", None),
@@ -1031,7 +1106,8 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("webhook", "hook", r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
         r"|office\.com/webhook(?:b2)?|hooks\.zapier\.com/hooks/catch)/(?P<v>[\w/@-]{12,})", None),
     # Credentials known by what stands around them.
-    ("url-password", "://", r"""://[^\s/:@"']{0,200}:(?!\d+/)(?P<v>[^\s"]{1,200}?)@(?=[\w\[<$][^\s/@]{0,200}(?:[\s/]|$))""",
+    ("url-password", "://",
+        r"""://[^\s/:@"'<]{0,200}:(?!\d+[/?#])(?P<v>[^\s"]{1,200}?)@(?=[\w\[<$][^\s/@]{0,200}(?:[\s/]|$))""",
         _is_literal),
     ("url-token", "://", r"://(?P<v>[\w-]{20,200}):?(?:x-oauth-basic)?@", _looks_secret),
     ("url-password", "@tcp(", r"\w:(?P<v>[^\s:@]{1,200})@tcp\(", _is_literal),
@@ -1042,23 +1118,27 @@ SECRET_RULES: tuple[Rule, ...] = (
         r"((?:bearer|basic|token|digest|negotiate|ntlm|apikey|key|bot|ssws) +)?(?P<v>[\w+/=.~:-]{3,}[\w=])",
         _is_header_value),
     ("authorization", "bearer", r"(?i)\bbearer +(?P<v>[\w+/=.~-]{15,}[\w=])", _looks_secret),
-    ("cookie", "cookie", r"""(?i)cookie["']?:[ \t]{0,9}["']?[\w.-]{1,80}="""
-        r"""(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_literal),
+    ("cookie", "cookie", r"""(?i)(?:cookie["']?:|--cookie )[ \t]{0,9}["']?(?!samesite|path|domain|max-age)"""
+        r"""[\w.-]{1,80}=(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_literal),
     ("password", "curl wget http",
-        r"""(?:curl|wget|https?) [^\n]{0,300}?(?<= )(?:-[uUa]|--(?:proxy-)?user|--auth)[ =]?"""
+        r"""(?:curl|wget|https?) (?:[^\n]|(?<=\\)\n){0,300}?(?<= )(?:-[uUa]|--(?:proxy-)?user|--auth)[ =]?"""
         r"""["']?[^\s:"']{1,100}:(?P<bare>[^\s"'`]{1,200})""", _is_literal),
-    ("password", "mysql mariadb", r"(?:mysql|mariadb)[^\n]{0,200}? -p" + VALUE, _is_literal),
+    ("password", "mysql mariadb", r"(?:mysql|mariadb)[^\n]{0,200}? -p" + VALUE, _is_flag_value),
+    ("password", "pass:", r"-pass(?:in|out|word)? pass:" + VALUE, _is_literal),
+    ("password", "machine", r"\bmachine \S{1,200}\s{1,9}login \S{1,200}\s{1,9}password " + VALUE, _is_literal),
     ("password", "sshpass login redis-cli mongo sqlcmd", r"(?:(?:sshpass|(?:docker|podman|az|oc|registry) login|mongo)"
         r"[^\n]{0,200}? -p|redis-cli[^\n]{0,200}? -a|sqlcmd[^\n]{0,200}? -P) ?" + VALUE, _is_flag_value),
     ("password", "securestring", r"(?i)ConvertTo-SecureString (?:-String )?" + VALUE, _is_flag_value),
     ("password", "identified password",
-        r"(?i)(?:identified (?:with \w{1,40} )?by|(?:with|login|encrypted|set) password)"
+        r"(?i)(?:identified (?:with \w{1,40} )?by|(?:with|login|encrypted|set|(?:role|user) \S{1,64}) password)"
         rf" +(?:{QUOTED})", _is_literal),
     ("secret", "-pass -secret -token -api -key -storepass", r"(?i)(?<![\w-])--?(?:[a-z]{1,12}-){0,3}(?:password|passwd|"
         r"passphrase|(?:store|key)?pass|secret|token|(?:api|access|secret|account)-?key)[ =]" + VALUE, _is_flag_value),
     ("secret", KEYWORD_HINTS, rf"""(?i)({KEYWORD})(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::=|=>|=|:(?!:)|：)(?:\*\*)?"""
-        rf"[ \t]{{0,40}})(?:(?:str|string) = )?[br]??{VALUE}", _is_assigned_secret),
+        rf"[ \t]{{0,40}})(?:(?:str|string) = )?(?:[br](?=[\"']))?{VALUE}", _is_assigned_secret),
     ("secret", KEYWORD_HINTS, r"(?i)(?:password|secret|api_?key):[ \t]*[|>]-?\n[ \t]+(?P<v>\S+)", _is_literal),
+    ("password", "password secret", r"""(?i)(?:\.(?:set|with)?(?:password|(?:client)?secret)\(|(?:define|put|"""
+        rf"""set(?:property|env)?)\(["'][\w.]{{0,40}}(?:password|secret)["'], ?)(?:{QUOTED})\)""", _is_literal),
     ("secret", "value", r"""(?i)(?:password|passwd|secret|token|(?:api|access|secret)[_.-]?key)["']?(?:</name>|,)?"""
         r"""\s{1,40}["'<]?value["']?(?:[ ]?[=:][ ]?["']?|>)(?P<v>[^\s"'<]{1,4000})""", _is_literal),
     ("secret", "</", r"(?i)<[\w:.-]{0,40}(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|secret|private)"
@@ -1066,11 +1146,11 @@ SECRET_RULES: tuple[Rule, ...] = (
         _is_literal),
     ("secret", "pass secret token key pin",
         r"(?i)\b(pass(?:word|phrase|code)|secret|token|(?:api|access|secret|license) key|pin)"
-        r"(?: (?:for|of|to|on)(?: \S{1,40}){1,4}?)? (?:is|was|(?:is |was )?(?:set|changed|reset) to)(?: now)?:? "
+        r"(?: (?:for|of|to|on)(?: \S{1,40}){1,4}?)? (?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? "
         + VALUE, _is_told_secret),
     ("secret", "pass secret token key",
-        r"(?i)(?:password|passphrase|[ _]api[ _]key:?|_secret|_token|_access_key|requirepass)[ \t]{1,9}" + VALUE,
-        _looks_secret),
+        r"(?i)(?:password|passphrase|[ _]api[ _]key:?|_secret|_token|_access_key|requirepass)(?: to| +\|)?"
+        r"[ \t]{1,9}" + VALUE, _looks_secret),
     ("password", "密码 密碼 パスワード 비밀번호 пароль contraseña",
         r"(?:密码|密碼|パスワード|비밀번호|[Пп]ароль|[Cc]ontraseña) ?(?:[:：=是为は는]|es) ?(?P<v>[!-~]{6,200})",
         _looks_secret),
@@ -1102,7 +1182,12 @@ def _is_not_reference(match: re.Match[str]) -> bool:
 
 def _is_phone(match: re.Match[str]) -> bool:
     value = _value(match)
-    return 7 <= sum(map(str.isdigit, value)) <= 15 and not parse_time(value[:10]) and _is_not_reference(match)
+    is_labelled = regex(r"(?i)phone|tel|mobile|fax|ring|reach|contact").search(_before(match, 30) + match[0])
+    is_quantity = (value.lstrip("+").isdigit() and len(value) < 10) or regex(r"\d{3} \d{3} \d{4}").fullmatch(value)
+    is_other = (is_quantity and not is_labelled and "call " not in _before(match, 9)) or parse_time(
+        value[:10].replace(" ", "-")
+    )
+    return 7 <= sum(map(str.isdigit, value)) <= 15 and not is_other and _is_not_reference(match)
 
 
 def _is_public_ip(match: re.Match[str]) -> bool:
@@ -1111,6 +1196,7 @@ def _is_public_ip(match: re.Match[str]) -> bool:
     could_be_version = could_be_version and not regex(r"(?i)\b(?:ip|address|host|server|at)\b").search(
         _before(match, 20)
     )
+    could_be_version = could_be_version or bool(regex(r"[A-Za-z]/$").search(_before(match, 2)))  # Chrome/120.0.0.0
     return _is_address(match) and parts[0] not in ("0", "10", "127", "255") and not could_be_version
 
 
@@ -1169,13 +1255,13 @@ class Redactor:
             return values
         return {name: self.data(value, tally) for name, value in values.items()}
 
-    def labelled(self, label: str, value: str, tally: Tally) -> str:
-        """A lone value may be a secret only by its name, as a memory with the key `db password` is."""
-        lead = f"{'_'.join(label.split())[-100:]}: "
-        for start, end, kind in self.find(lead + value):
-            if start == len(lead):
-                tally[kind] = tally.get(kind, 0) + 1
-                return f"<redacted:{kind}>{value[end - start :]}"
+    def lone_value(self, label: str, value: str, tally: Tally) -> str:
+        """A value may be a secret only by its name, as a memory with the key `db password` is."""
+        for lead in (f"{'_'.join(label.split())[-100:]}: ", f"{label.replace('_', ' ')[-100:]} is "):
+            for start, end, kind in self.find(lead + value):
+                if start == len(lead):
+                    tally[kind] = tally.get(kind, 0) + 1
+                    return f"<redacted:{kind}>{value[end - start :]}"
         return value
 
     def find(self, text: str) -> list[tuple[int, int, str]]:
@@ -1197,8 +1283,9 @@ class Redactor:
         match = search(text)
         while match:
             start, end = _value_span(match)
-            done = text.startswith("<redacted:", start) or "<redacted:" in _before(match, 34).rpartition(">")[2]
-            done = done or text.startswith("<redacted:", match.start())
+            opening = text.rfind("<redacted:", max(start - 40, 0), start + 10)
+            marker = opening >= 0 and regex(r"<redacted:[a-z0-9-]{1,24}>").match(text, opening)
+            done = marker and marker.end() > start
             found = start < end and not done and (check is None or check(match))
             if found and not (kind == "email" and self.is_own_email(match[0])):
                 yield start, end, number
@@ -1217,6 +1304,7 @@ def tally_rows(tally: Tally) -> list[Json]:
 
 TYPES = ("constraint", "decision", "convention", "system", "fact")
 RELATIONS = ("depends-on", "applies-to", "supersedes", "contradicts", "evidence-for")
+BOOKKEEPING = ("created", "updated", "accessed")
 DEFAULT_IMPORTANCE = 5
 MAX_NOTE_BYTES = MIB
 MAX_FILE_BYTES = 4 * MIB  # room for frontmatter, and for placeholders longer than what they replace
@@ -1279,6 +1367,10 @@ class Note:
         ]
 
 
+def is_same(note: Note, other: Note, ignoring: Sequence[str] = ()) -> bool:
+    return all(value == getattr(other, name) for name, value in vars(note).items() if name not in ignoring)
+
+
 def brief(note: Note) -> Json:
     return {"id": note.id, "type": note.type, "title": note.title}
 
@@ -1310,8 +1402,18 @@ def slug(text: str, length: int = 60) -> str:
     return f"{name or 'note'}-{short_hash(text, 8)}"
 
 
+def plain_slug(redacted: str, length: int = 60) -> str:
+    """The slug of what redaction left of a text."""
+    return slug(regex("<redacted:[^>]*>?").sub("", redacted), length)
+
+
 # A field reader takes a value from JSON or YAML and returns it in our form, or raises ValueError
 # with the rest of a sentence that starts with the field's name.
+
+
+def in_quotes(value: Any) -> str:
+    """A refused value, whole or not at all: redaction would not know a part of a secret."""
+    return to_json(value) if len(str(value)) <= 200 else f"{len(str(value))} characters"
 
 
 def as_text(value: Any) -> str:
@@ -1340,7 +1442,7 @@ def as_id(value: Any) -> str:
     if not is_id(text):
         raise ValueError(
             f"must be kebab-case such as deploy-order, at most {MAX_ID} characters, and not a Windows "
-            f"device name (got {to_json(shorten(text, 60))})"
+            f"device name (got {in_quotes(text)})"
         )
     return text
 
@@ -1353,7 +1455,7 @@ def as_choice(*choices: str) -> Callable[[Any], str]:
         for choice in choices:
             if text in (choice, choice + "s", choice.replace("-", "")):
                 return choice
-        raise ValueError(f"must be one of {'|'.join(choices)} (got {to_json(shorten(text, 60))})")
+        raise ValueError(f"must be one of {'|'.join(choices)} (got {in_quotes(value)})")
 
     return read
 
@@ -1390,7 +1492,8 @@ def as_count(value: Any, least: int = 0, most: int = UNBOUNDED) -> int:
         number = float(as_line(value).replace(",", "" if regex(r"\d+(,\d{3})+").fullmatch(str(value)) else ","))
     except ValueError:
         number = -1.0
-    if not least <= number <= most or not number.is_integer():
+    is_ambiguous = isinstance(value, str) and value[-4:-3] == "."  # 1.000 is a thousand in much of the world
+    if not least <= number <= most or not number.is_integer() or is_ambiguous:
         raise ValueError(f"must be a whole number from {least}" + (f" to {most}" if most < UNBOUNDED else " up"))
     return int(number)
 
@@ -1440,6 +1543,12 @@ def as_edges(value: Any) -> list[Json]:
     return [{"rel": rel, "dst": dst} for rel, dst in unique(pairs)]
 
 
+def edge_extras(edges: Any) -> list[str]:
+    """Keys beside `rel` and `dst`, for which an edge has no place."""
+    items = [edge for edge in as_list(edges) if isinstance(edge, dict) and "rel" in lower_keys(edge)]
+    return unique(key for edge in items for key in edge if key.strip().lower() not in ("rel", "dst"))
+
+
 def as_anchors(value: Any) -> list[Json]:
     anchors = []
     for item in as_list(value):
@@ -1453,7 +1562,7 @@ def as_anchors(value: Any) -> list[Json]:
 
 
 # In file order. The original writes the keys up to `edges`; the rest appear only when they are set.
-FIELDS: dict[str, Callable[[Any], Any]] = {
+FIELDS: Readers = {
     "id": as_id,
     "type": as_choice(*TYPES),
     "title": as_line,
@@ -1480,7 +1589,7 @@ OPTIONAL_FIELDS = tuple(FIELDS)[tuple(FIELDS).index("edges") + 1 :]
 DEFAULTS = vars(Note())
 
 
-def read_values(given: Json, readers: Mapping[str, Callable[[Any], Any]]) -> tuple[Json, dict[str, str]]:
+def read_values(given: Json, readers: Readers) -> tuple[Json, dict[str, str]]:
     """The given fields in our form, and what is wrong with the others. Null counts as not given."""
     values, errors = {}, {}
     for name, value in given.items():
@@ -1492,12 +1601,22 @@ def read_values(given: Json, readers: Mapping[str, Callable[[Any], Any]]) -> tup
     return values, errors
 
 
+def read_required(given: Json, readers: Readers, required: Iterable[str]) -> tuple[Json, list[str]]:
+    values, faults = read_values(given, readers)
+    missing = [name for name in required if not values.get(name) and name not in faults]
+    return values, [*faults.values(), *(f"{name} is required" for name in missing)]
+
+
 def conflict_line(text: str) -> int:
     """The line of an unresolved merge conflict, or 0. One in a code fence is an example."""
-    start = "<<<<<<<" in text and regex(r"(?m)^<{7}(?: |$)").search(text)
-    if not start or "\n>>>>>>>" not in text[start.end() :] or text.count("```", 0, start.start()) % 2:
-        return 0
-    return text.count("\n", 0, start.start()) + 1
+    in_fence, start = False, 0
+    for number, line in enumerate(text.split("\n") if "<<<<<<<" in text else (), 1):
+        in_fence ^= line.lstrip().startswith("```")
+        if line[:8].rstrip() == "<<<<<<<" and not in_fence:
+            start = start or number
+        elif start and line.startswith(">>>>>>>"):
+            return start
+    return 0
 
 
 def first_heading(body: str) -> str:
@@ -1516,7 +1635,7 @@ def foreign_lines(entries: Iterable[Entry], owned: Iterable[str]) -> str:
 def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = None) -> tuple[Note, list[str]]:
     """The redacted note in a file at `path` within the store, and remarks on values it cannot use."""
     conflict = conflict_line(text)
-    if conflict and f"\n{MARKERS_KEY}: quoted\n" not in text[: text.find("<<<<<<<")]:
+    if conflict and f"{MARKERS_KEY}: quoted" not in text.split("\n", conflict)[:conflict]:
         raise ParseError("unresolved merge conflict; keep one side and delete the marker lines", conflict)
     entries, body = split_document(text)
     owned: dict[str, Entry] = {}
@@ -1533,7 +1652,11 @@ def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = Non
     if isinstance(given.get("id"), str):
         given["id"] = slug(given["id"], MAX_ID - 10)
     values, errors = read_values(given, FIELDS)
-    for key in errors:  # kept as a comment, so that a rewrite does not lose it
+    if "edges" in errors:  # one mistyped edge does not cut the others
+        usable = [item for item in as_list(given["edges"]) if not read_values({"edges": item}, FIELDS)[1]]
+        values["edges"] = as_edges(usable)
+    for key in unique([*errors, *["edges"] * bool(edge_extras(given.get("edges")))]):
+        # Kept as a comment, so that a rewrite does not lose it.
         comments[key] = comments.get(key, []) + [redact(f"# {line}") for line in owned[key].lines]
     note = Note(**values, body=redact(as_body(body), tally), path=path, comments=comments, foreign=foreign)
     _infer_missing(note, values)
@@ -1562,9 +1685,9 @@ def render_note(note: Note) -> str:
         lines += note.comments.get(key, [])
         if key not in OPTIONAL_FIELDS or value != DEFAULTS[key]:
             lines += yaml_lines(key, value)
-    if conflict_line(note.body):
-        lines.append(f"{MARKERS_KEY}: quoted")
-    return join_document(lines + ([note.foreign] if note.foreign else []), note.body)
+    foreign = [note.foreign] if note.foreign else []
+    text = join_document(lines + foreign, note.body)
+    return join_document([*lines, f"{MARKERS_KEY}: quoted", *foreign], note.body) if conflict_line(text) else text
 
 
 # ==================================================================================================
@@ -1670,8 +1793,8 @@ class Workspace:
             return {}
         names = {name.lower(): name for name in LIMITS}
         for key, value in config.items():
-            name = names.get(key.strip().lower())
-            if name and value is not None:
+            name = names.get("".join(filter(str.isalnum, key.lower())))
+            if name:
                 try:
                     self.limits[name] = as_count(value, 1)
                 except ValueError as error:
@@ -1695,7 +1818,7 @@ def explain(error: OSError, workspace: Workspace | None = None) -> str:
     return (
         f"{message}. The store cannot be written. In a sandbox, add {to_json(folders)} to "
         "sandbox.filesystem.allowWrite (Claude Code) or to writable_roots under [sandbox_workspace_write] "
-        "(Codex); otherwise check the folder's permissions"
+        "(Codex); otherwise check its permissions, and close any program that holds it"
     )
 
 
@@ -1756,24 +1879,37 @@ def git_emails(folder: str) -> list[str]:
     return f"{configured} {os.environ.get('GIT_AUTHOR_EMAIL', '')}".lower().split()
 
 
+def is_share(path: str) -> bool:
+    """On Windows, merely looking at //host/share contacts that host."""
+    return path.replace("\\", "/").startswith("//")
+
+
 def address_identity(address: str, folder: str) -> str:
     """One hash for every spelling of a remote: https or ssh, with or without a user, port or `.git`."""
     host, colon, path = address.replace("\\", "/").partition(":")
-    if not colon or len(host) == 1 or "/" in host or host == "file":
-        local = os.path.realpath(os.path.join(folder, address.removeprefix("file://")))
-        return short_hash(os.path.normcase(local.removesuffix(".git").rstrip(os.sep)))
+    if is_share(address):
+        host, path = "", host
+    elif not colon or len(host) == 1 or "/" in host or host == "file":
+        return folder_identity(os.path.join(folder, address.removeprefix("file://")))
     if path.startswith("//"):
         host, _, path = path[2:].partition("/")
     host = host.rpartition("@")[2].partition(":")[0]
     return short_hash(f"{host}/{path.strip('/').removesuffix('.git')}".lower())
 
 
+def folder_identity(path: str) -> str:
+    """For a repository on this machine. The file number tells it from a later one in the same place."""
+    git_dir = os.path.realpath(next(filter(os.path.isdir, [os.path.join(path, ".git")]), path))
+    return short_hash(f"{os.path.normcase(git_dir)} {os.path.exists(git_dir) and os.stat(git_dir).st_ino}")
+
+
 class Scope:
     """A repository as notes know it. Without identities it is known by name alone."""
 
-    def __init__(self, name: str, identities: Sequence[str] = ()) -> None:
+    def __init__(self, name: str, identities: Sequence[str] = (), former: Sequence[str] = ()) -> None:
         self.name = name
-        self.identities = identities
+        self.current = identities  # what a new note records
+        self.identities = unique([*former, *identities])
 
     def names_in(self, note: Note) -> list[str]:
         """Those of the note's repository names that mean this repository."""
@@ -1791,8 +1927,8 @@ class Repository:
         self.root = root
         self.git_dir = os.path.join(root, ".git")
         if os.path.isfile(self.git_dir):  # a worktree or a submodule
-            self.git_dir = os.path.join(root, read_text(self.git_dir).partition("gitdir:")[2].strip())
-        shared = read_text(os.path.join(self.git_dir, "commondir")).strip()
+            self.git_dir = os.path.join(root, self._pointer(self.git_dir))
+        shared = self._pointer(os.path.join(self.git_dir, "commondir"))
         self.common_dir = os.path.realpath(os.path.join(self.git_dir, shared))
         parent, last = os.path.split(self.common_dir)
         main_tree = root if not shared else parent if last.startswith(".") else self.common_dir.removesuffix(".git")
@@ -1801,6 +1937,10 @@ class Repository:
         self.branch, self.head = self._read_head()
         self._main_tree = main_tree
         self._cache_path = os.path.join(cache_folder, f"{short_hash(root)}.json")
+
+    def _pointer(self, path: str) -> str:
+        target = read_text(path).strip().removeprefix("gitdir:").strip()
+        return "" if is_share(target) and not is_share(self.root) else target
 
     def _read_head(self) -> tuple[str | None, str | None]:
         head = read_text(os.path.join(self.git_dir, "HEAD")).strip()
@@ -1832,14 +1972,19 @@ class Repository:
     def identities(self) -> list[str]:
         """The remote (or the folder, which is what a local clone calls it) and the root commit."""
         first_commit = self._history.get("first")
-        address = address_identity(self._remote() or self._main_tree, self._main_tree)
+        remote = self._remote()
+        address = address_identity(remote, self._main_tree) if remote else folder_identity(self.common_dir)
         return [address, short_hash(first_commit)] if first_commit else [address]
+
+    def scope(self, redact: Redactor) -> Scope:
+        return Scope(redact(self.name), self.identities, [folder_identity(self.common_dir)])  # from before a remote
 
     @functools.cached_property
     def _history(self) -> Json:
         """`first` commit, `total` commits, and how far `behind` HEAD the recent ones are. Empty without git."""
         known = read_mapping(self._cache_path)
-        if not self.head or (known.get("state") == [self.head, self.is_shallow] and "behind" in known):
+        known = known if isinstance(known.get("behind"), dict) and as_list(known.get("state")) else {}
+        if not self.head or known.get("state") == [self.head, self.is_shallow]:
             return known if self.head else {}
         commits = [
             line.split() for line in self._git("rev-list", "--parents", f"-{RECENT_COMMITS}", "HEAD", "--").splitlines()
@@ -1853,7 +1998,7 @@ class Repository:
             pending = pending.union(parents) - {commit}
         history = {"state": [self.head, self.is_shallow], "behind": behind}
         if not self.is_shallow:
-            grew = str(known.get("state", [""])[0])[:12] in behind and known.get("first")
+            grew = str(as_list(known.get("state", 0))[0])[:12] in behind and known.get("first")
             history["first"] = grew or self._git("rev-list", "--max-parents=0", "--first-parent", "HEAD", "--").strip()
         self._keep(history)
         return history
@@ -1879,7 +2024,8 @@ class Repository:
         if commit[:12] not in behind:
             counts = self._git("rev-list", "--left-right", "--count", f"{commit}...HEAD", "--").split()
             is_ancestor = counts[:1] == ["0"]
-            if counts and not is_ancestor and self._git("for-each-ref", "--contains", commit, "refs/heads"):
+            branches = ["refs/heads", "refs/remotes"] if counts[1:] == ["0"] else ["refs/heads"]  # or not yet pulled
+            if counts and not is_ancestor and self._git("for-each-ref", "--contains", commit, *branches):
                 return int(counts[1])  # on another branch, which may go while HEAD stays
             behind[commit[:12]] = int(counts[1]) if is_ancestor else REWRITTEN
             self._keep(self._history)
@@ -1932,11 +2078,8 @@ def citations(text: str) -> list[tuple[str, int, int]]:
 def path_in(root: str, path: str) -> str | None:
     """`path` relative to `root` with forward slashes, or None if it leads out of the working tree."""
     full = os.path.abspath(os.path.join(root, path))
-    # Judged as text first: on Windows, merely resolving //host/share contacts that host.
-    is_share = path.replace("\\", "/").startswith("//") and not os.path.normcase(full).startswith(
-        os.path.normcase(root)
-    )
-    if path.startswith("~") or is_share or not is_inside(full, root):
+    is_elsewhere = is_share(path) and not os.path.normcase(full).startswith(os.path.normcase(root))
+    if path.startswith("~") or is_elsewhere or not is_inside(full, root):
         return None
     relative = os.path.relpath(os.path.realpath(full), root).replace(os.sep, "/")
     return None if ".git" in relative.lower().split("/") else relative
@@ -2097,7 +2240,7 @@ class Store:
             finally:
                 self._is_locked = False
 
-    def scan(self, folder: str = "notes", above: tuple[str, ...] = ()) -> dict[str, int]:
+    def scan(self, folder: str = "notes", linked: tuple[str, ...] = ()) -> dict[str, int]:
         """A stamp for each note file, which changes when the file does. Every command pays for this."""
         stamps, subfolders = {}, []
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -2109,29 +2252,39 @@ class Store:
                 name = entry.name
                 if name[0] == ".":
                     continue
-                if name.endswith(NOTE_ENDINGS) and entry.is_file():
-                    path = f"{folder}/{name}"
-                    try:
-                        stamps[path] = _stamp(path, entry.stat())
-                    except FileNotFoundError:
-                        continue
-                elif entry.is_dir():
-                    subfolders.append((f"{folder}/{name}", entry.is_symlink()))
-        for path, is_link in subfolders:
-            target = os.path.realpath(self.workspace.path(path)) if is_link else ""
-            if not is_link or not (target in above or is_inside(self.workspace.path(folder), target)):
                 try:
-                    stamps.update(self.scan(path, (*above, target)))
-                except PermissionError:
-                    stamps[path] = 0  # so that it is reported like a file that cannot be read
+                    if name.endswith(NOTE_ENDINGS) and entry.is_file():
+                        path = f"{folder}/{name}"
+                        stamps[path] = _stamp(path, entry.stat())
+                    elif entry.is_dir():
+                        subfolders.append(f"{folder}/{name}")
+                except FileNotFoundError:
+                    continue
+                except OSError:
+                    stamps[f"{folder}/{name}"] = 0  # so that it is reported as a file that cannot be read
+        for path in subfolders:
+            try:
+                if not link_target(self.workspace.path(path)):
+                    stamps.update(self.scan(path, linked))
+                    continue
+                target, entered = self.workspace.path(path), (self.workspace.path("notes"), *linked)
+                if not any(is_inside(target, other) or is_inside(other, target) for other in entered):
+                    stamps.update(self.scan(path, (*linked, target)))
+            except PermissionError:
+                stamps[path] = 0
         return stamps
 
     def stamp(self, path: str) -> int | None:
         """None for a file that is gone, and 0 for one that must be read again next time."""
         try:
             status = os.stat(self.workspace.path(path))
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError:
+            return 0
+        if not stat.S_ISREG(status.st_mode):
+            is_closed_folder = stat.S_ISDIR(status.st_mode) and not os.access(self.workspace.path(path), os.R_OK)
+            return 0 if is_closed_folder else None
         # Where times are whole seconds, a second edit within the same one would go unseen.
         is_coarse = status.st_mtime_ns % 10**9 == 0 and 0 <= time.time() - status.st_mtime < 2
         return 0 if is_coarse else _stamp(path, status)
@@ -2145,14 +2298,14 @@ class Store:
     def scrubbed(self, data: bytes, path: str, tally: Tally) -> bytes:
         """A note file's bytes, unchanged unless they hold a secret. It need not be readable."""
         try:
-            text, encoding = decode(data), "utf-8"
+            text = decode(data)
         except ParseError:
-            text, encoding = data.decode("latin-1"), "latin-1"
+            return self.redact(data.decode("latin-1"), tally).encode("latin-1")
         try:
             text = render_note(parse_note(text, path, self.redact, tally)[0])
         except ParseError:
             text = self.redact(text, tally)
-        return text.encode(encoding, "replace") if tally else data
+        return text.encode("utf-8", "replace") if tally else data
 
     def put(self, path: str, text: str) -> None:
         write_atomically(path, self.redact(text).encode("utf-8", "replace"))
@@ -2168,7 +2321,9 @@ class Store:
         path = previous.path if previous and stays else self._make_room(note, previous)
         old = self.read(previous.path) if previous else b""
         if previous and old not in (data, render_note(note.but(archived_by=previous.archived_by)).encode()):
-            self.keep_version(note.id, old, previous.path)
+            # A type or title that came from the file's place must be spelled out, as history is elsewhere.
+            is_whole = all(f"\n{key}: ".encode() in old.partition(b"\n---")[0] for key in ("type", "title"))
+            self.keep_version(note.id, old if is_whole else render_note(previous).encode(), previous.path)
         if previous and path != previous.path:  # first, so that a crash never leaves two files
             move_file(self.workspace.path(previous.path), self.workspace.path(path))
         if old != data:
@@ -2177,7 +2332,7 @@ class Store:
 
     def _make_room(self, note: Note, previous: Note | None) -> str:
         """The path for a note. A damaged file or twin there goes to history; another note stays."""
-        stem = f"notes/{'archive/' * note.archived}{note.type}/{note.id}"
+        stem = usual_path(note).removesuffix(".md")
         path, number = f"{stem}.md", 1
         while os.path.exists(self.workspace.path(path)) and not (previous and previous.path == path):
             try:
@@ -2242,6 +2397,16 @@ class Store:
         write_atomically(path, "".join(lines).encode())
 
 
+def usual_path(note: Note) -> str:
+    return f"notes/{'archive/' * note.archived}{note.type}/{note.id}.md"
+
+
+def precedence(note: Note) -> int:
+    """Of the files that claim one id, the lowest is the note: properly named, then active, then in place."""
+    is_misnamed = slug(file_stem(note.path), MAX_ID - 10) != note.id
+    return 4 * is_misnamed + 2 * note.archived + (note.path != usual_path(note))
+
+
 def _stamp(path: str, status: os.stat_result) -> int:
     changed = 0 if WINDOWS else status.st_ctime_ns  # catches an edit that keeps the size and the time
     return hash((crc32(path.encode("utf-8", "replace")), status.st_size, status.st_mtime_ns, changed)) & STAMP_MASK
@@ -2277,19 +2442,21 @@ def _script_of(char: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """Lower-case words without accents. `getUser` adds its parts, and unspaced text becomes pairs."""
+    """Lower-case words without accents. `getUser` and `sha256` add their parts, and unspaced text becomes pairs."""
     if "++" in text or "#" in text or ".NET" in text or ".net" in text:
         names = {"++": "plusplus", "#": "sharp"}
         text = regex(r"(?a)\+\+(?<=[A-Za-z]\+\+)|#(?<=\b[CcFf]#)").sub(lambda sign: names[sign[0]] + " ", text)
         text = regex(r"\.(?:NET|(?<!\w\.)net)\b").sub(" dotnet", text)
     words = []
     for chunk in fold_accents(text).translate(ASCII_BREAKS).split():
-        if chunk.islower() and chunk.isascii():
+        if chunk.isascii() and ((chunk.islower() and chunk.isalpha()) or chunk.isdigit()):
             words.append(chunk)
             continue
         for word in [chunk] if chunk.isascii() else _split_scripts(chunk):
             words.append(word.lower())
-            if len(word) < 80 and not word.istitle() and not word.isupper() and word != words[-1]:
+            has_humps = not (word.istitle() or word.isupper() or word == words[-1])
+            has_number = word[-1].isdigit() and word[:2].isalpha() and word.rstrip("0123456789").isalpha()
+            if len(word) < 80 and word.isascii() and (has_humps or has_number):
                 parts = regex(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+").findall(word)
                 words += map(str.lower, parts) if len(parts) > 1 else []
     return words
@@ -2346,7 +2513,7 @@ def snippet(body: str, words: Iterable[str], length: int) -> str:
     text = one_line(body)
     if len(text) <= length:
         return text
-    lowered = text.lower()
+    lowered = fold_accents(text).lower()  # nearly always as long as the text, and only a place is wanted
     places = sorted(place for place in (lowered.find(rough_stem(word)) for word in words) if place >= 0)
     best = max(places, key=lambda start: sum(start <= place < start + length * 0.7 for place in places), default=0)
     start = max(0, min(best - length // 5, len(text) - length + 1))
@@ -2638,8 +2805,9 @@ class Index:
                 continue
             note, problems = self._load(path) if key == path else (None, [_name_problem(shown)])
             stamp = 0 if problems and problems[0][0] == "inaccessible" else stamp
-            precedence = note and note.archived * 2 + (file_stem(path) != note.id)
-            self.db.execute("INSERT INTO file VALUES (?, ?, ?, ?)", (key, stamp, note and note.id, precedence))
+            self.db.execute(
+                "INSERT INTO file VALUES (?, ?, ?, ?)", (key, stamp, note and note.id, note and precedence(note))
+            )
             for kind, message in problems:
                 self.db.execute("INSERT OR IGNORE INTO problem VALUES (?, ?, ?)", (key, kind, message))
             if note:
@@ -2662,7 +2830,6 @@ class Index:
         return note, problems
 
     def _choose_file(self, note_id: str, loaded: dict[str, Note], by_hand: bool) -> None:
-        """Of the files that claim an id, the active and properly named one is the note."""
         claims = self.db.execute("SELECT path FROM file WHERE id = ? ORDER BY precedence, path", (note_id,))
         paths = [path for (path,) in claims]
         note = (loaded.get(paths[0]) or self._load(paths[0])[0]) if paths else None
@@ -2678,6 +2845,7 @@ class Index:
             reworded = note.content_hash() != previous.content_hash() if note else self.store.stamp(previous.path)
             if by_hand and reworded:  # an editor keeps no history, so the index has the only old text
                 self.store.keep_version(note_id, render_note(previous).encode(), previous.path)
+            if by_hand and note and not is_same(note, previous, BOOKKEEPING):  # nor does it change `updated`
                 self.store.log_reads([note_id], count=0)
             self._remove(previous)
         if note:
@@ -2860,6 +3028,7 @@ class Index:
     def _match(self, terms: Sequence[Term]) -> tuple[str, list[str]]:
         """A condition on `words` that holds for any of the terms."""
         self._healing(self._write_words)
+        terms = [term for term in terms if term.kind != "near"] or terms  # its words are among the others
         if self.has_fts:
             return "words MATCH ?", [" OR ".join(term.query for term in terms)]
         stems = [" " + rough_stem(term.words[0]) for term in terms]
@@ -2959,7 +3128,7 @@ class Session:
 
     @functools.cached_property
     def here(self) -> Scope | None:
-        return Scope(self.redact(self.repository.name), self.repository.identities) if self.repository else None
+        return self.repository.scope(self.redact) if self.repository else None
 
     @functools.cached_property
     def working_tree(self) -> WorkingTree | None:
@@ -3177,7 +3346,22 @@ MAX_ROOTS = 500
 MAX_NAMED_IDS = 200
 WEAKEST_HIT = 0.3  # of the best score; below it a hit costs more context than it is worth
 HITS_WITH_NEIGHBOURS = 3
-NOTE_OVERHEAD_BYTES = 150  # the heading, date and links that are printed with each body
+SHOWN_LINKS = 8
+NOTE_OVERHEAD_BYTES, LINK_BYTES = 110, 35  # about what is printed beside each body
+
+
+def fitting(items: Sequence[str], room: int) -> list[str]:
+    """The first items, as many as fit `room` bytes with a separator each."""
+    for count, item in enumerate(items):
+        room -= byte_size(item) + 2
+        if room < 0:
+            return list(items[:count])
+    return list(items)
+
+
+def named(ids: Sequence[str], room: int = UNBOUNDED) -> str:
+    shown = fitting(ids[:MAX_NAMED_IDS], room)
+    return ", ".join(shown + [f"and {len(ids) - len(shown)} more"] * (len(shown) < len(ids)))
 
 
 def successor_of(index: Index, note: Note) -> Note | None:
@@ -3306,8 +3490,7 @@ def search_notes(
 ) -> Json:  # fmt: skip
     index, scope = session.index, session.scope(repo) if repo else None
     terms = terms_for(index, words)
-    plain = [term for term in terms if term.kind != "near"]
-    active, archived = index.match_totals(plain, Filter(scope, type, tag, True)) if terms else (0, 0)
+    active, archived = index.match_totals(terms, Filter(scope, type, tag, True)) if terms else (0, 0)
     scores = dict(
         rank(
             index,
@@ -3318,14 +3501,15 @@ def search_notes(
             limit or session.limits["searchLimit"],
         )
     )
-    found = [term.words[0] for term in plain]
+    found = unique(term.words[0] for term in terms)
     hits = [{**entry_of(session, note, found), "score": scores[note.id]} for note in index.notes(scores)]
     return {"query": words, "hits": hits, "total": active + archived * include_archived, "archivedMatches": archived}
 
 
-def is_same_file(path: str, cited: str) -> bool:
-    """Notes often cite just the end of a path."""
-    return f"/{path.lower()}".endswith(f"/{cited}")
+def is_same_file(root: str, path: str, cited: str) -> bool:
+    """Notes often cite just the end of a path, unless that is itself a file."""
+    is_ending = path.lower().endswith(f"/{cited}") and not os.path.exists(os.path.join(root, path[-len(cited) :]))
+    return path.lower() == cited or is_ending
 
 
 def notes_citing(session: Session, file: str) -> list[str]:
@@ -3334,36 +3518,40 @@ def notes_citing(session: Session, file: str) -> list[str]:
     given = regex(r"(?::\d+(?:-\d+)?)?/*$").sub("", file.replace("\\", "/")).removeprefix("./")
     places = (os.path.join(start, given) for start in (session.workspace.cwd, root))
     exact = next((path_in(root, place) for place in places if path_in(root, place) and os.path.exists(place)), None)
-    path = (exact or (os.path.isabs(given) and path_in(root, given)) or given).lower()
+    path = exact or (os.path.isabs(given) and path_in(root, given)) or given
     is_folder = bool(exact) and os.path.isdir(os.path.join(root, exact or ""))
     for within in (session.applying_here(), Filter()):
         found = [
             note_id
             for note_id, cited in session.index.citing(path, within, is_folder)
-            if is_folder or is_same_file(path, cited) or (not exact and cited.endswith(f"/{path}"))
+            if is_folder or is_same_file(root, path, cited) or (not exact and cited.endswith(f"/{path.lower()}"))
         ]
         if found or exact:  # another repository's file of the same name is another file
             break
     return unique(found)
 
 
-def _answers(session: Session, question: str) -> list[str]:
-    """The ids that best answer a question. A superseded note speaks for its successor."""
-    index, wanted = session.index, session.limits["recallNotes"]
-    ranked = rank(index, question, terms_for(index, question), Filter(archived=True), session.here, wanted * 4)
+def _answers(session: Session, question: str) -> tuple[list[str], int]:
+    """The ids that best answer a question, and how many more notes may be as good but were not looked at."""
+    index, limit = session.index, session.limits["recallNotes"] * 3
+    terms = terms_for(index, question)
+    ranked = rank(index, question, terms, Filter(archived=True), session.here, limit)
     scores: dict[str, float] = {}
     for note_id, score in ranked:
         for note in index.notes([note_id]):
-            current = successor_of(index, note) if note.archived else note
+            current = successor_of(index, note) if note.archived else note  # the old words lead to the new note
             if current or not note.archived_by:  # else the user put it away
                 scores.setdefault((current or note).id, score)
-    return [note_id for note_id, score in scores.items() if score >= WEAKEST_HIT * max(scores.values())]
+    weakest = WEAKEST_HIT * max(scores.values(), default=0)
+    is_cut = len(ranked) == limit and ranked[-1][1] >= weakest
+    more = sum(index.match_totals(terms, Filter(archived=True))) - limit if is_cut else 0
+    return [note_id for note_id, score in scores.items() if score >= weakest], more
 
 
 def recall_notes(session: Session, question: str = "", file: Sequence[str] = (), budget: int | None = None) -> Json:
     index, budget = session.index, session.limits["getBudgetBytes"] if budget is None else budget
     cited = unique(note_id for path in file for note_id in notes_citing(session, path))
-    answers = _answers(session, question) if question.strip() else []
+    answers, more = _answers(session, question) if question.strip() else ([], 0)
     hits = unique([note_id for note_id in answers if note_id in cited] + answers[:1] + cited + answers)
     wanted = hits[: len(cited) + session.limits["recallNotes"]]
     around = [index.neighbourhood([note_id], 1)[1:] for note_id in hits[:HITS_WITH_NEIGHBOURS]]
@@ -3379,13 +3567,14 @@ def recall_notes(session: Session, question: str = "", file: Sequence[str] = (),
     room = budget - min(budget // 4, sum(byte_size(entry["id"] + entry["title"]) + 5 for entry in constraints))
     known = {row["id"]: row for rows in [*around, index.neighbourhood(hits[:MAX_ROOTS], 0)] for row in rows}
     kept = []
-    for note_id in sorted(
-        (note_id for note_id in depths if note_id in known), key=lambda note_id: note_id not in required
-    ):
-        cost = known[note_id]["size"] + byte_size(note_id + known[note_id]["title"]) + NOTE_OVERHEAD_BYTES
-        if note_id in required or cost <= room:
-            kept.append(note_id)
-            room -= cost
+    for note_id in sorted((each for each in depths if each in known), key=lambda note_id: note_id not in required):
+        is_required = note_id in required
+        for note in index.notes([note_id] if is_required or known[note_id]["size"] < room else []):
+            cost = byte_size(f"{note.id}{note.title}{note.body}") + 2 * note.body.count("\n") + NOTE_OVERHEAD_BYTES
+            cost += min(known[note_id]["degree"], SHOWN_LINKS) * LINK_BYTES
+            if is_required or cost <= room:
+                kept.append(note_id)
+                room -= cost
     order = unique([*wanted, *depths, *hits])
     nodes = [
         node_of(session, note, depths[note.id]) for note in index.notes(note_id for note_id in order if note_id in kept)
@@ -3400,6 +3589,7 @@ def recall_notes(session: Session, question: str = "", file: Sequence[str] = (),
         "nodes": nodes,
         "constraints": constraints,
         "omitted": [dict(zip(("id", "type", "title"), row)) for row in left_out],
+        "moreMatches": more,
         "overBudget": room < 0,
     }
 
@@ -3637,6 +3827,7 @@ def forget_note(session: Session, id: str, yes: bool = False) -> Json:
     if is_id(id):
         remove_tree(workspace.path("history", id))
     for path in [*store.leftovers(), workspace.path("view.html"), *map(workspace.path, files)]:
+        remove_file(os.path.realpath(path))  # a note may be a link, and writes went through it
         remove_file(path)
     for log in store.read_logs():
         if id in store.reads([log]):
@@ -3671,12 +3862,14 @@ def _merged(keeper: Note, twins: list[Note]) -> Note:
     )
 
 
-def _merge_twins(session: Session, note_ids: list[str]) -> list[Json]:
+def _merge_twins(session: Session, note_ids: list[str], reads: dict[str, tuple[int, str]]) -> list[Json]:
     index = session.index
     keeper, *others = sorted(index.notes(note_ids), key=lambda note: (note.created or "", note.id))
     twins = [note for note in others if note.created and not note.key]  # a key is someone's handle on its note
     if twins:
         session.save(_merged(keeper, twins), keeper)
+    for count, last in filter(None, (reads.get(twin.id) for twin in twins)):
+        session.store.log_reads([keeper.id], count, last)
     for twin_id in [twin.id for twin in twins]:
         for source in list(index.notes(unique(edge["src"] for edge in index.inbound(twin_id)))):
             links = unique((edge["rel"], keeper.id if edge["dst"] == twin_id else edge["dst"]) for edge in source.edges)
@@ -3707,8 +3900,9 @@ def compact(session: Session) -> Json:
     index = session.index
     superseded = settle(session, index.open_claims())
     groups, merged = index.twins(), []
+    reads = session.store.reads() if groups else {}
     for done, group in enumerate(groups, 1):
-        merged += _merge_twins(session, group)
+        merged += _merge_twins(session, group, reads)
         session.progress("Merging", done, len(groups))
     decayed, problems = _decay(session), index.problems()
     return {
@@ -3735,15 +3929,22 @@ INPUT_FIELDS = {
     },
     "body": as_body,
 }
+NEEDS_REPOSITORY = 'scope repo needs a name in "repos"; add one, or use scope global'
 # What `get` adds to a note, so that its output can be edited and written back.
 DERIVED_FIELDS = "path content_hash archived depth degree inbound stale anchors elsewhere successor repo_ids".split()
-BOOKKEEPING = ("created", "updated", "accessed")
 
 
 def records_in(document: Any) -> list[Any]:
-    nodes = lower_keys(document).get("nodes", document) if isinstance(document, dict) else document
-    if not isinstance(nodes, (dict, list)):
-        raise AgentMemoryError('the input must be a note, a list of notes, or {"nodes": [...]}')
+    fields = lower_keys(document) if isinstance(document, dict) else {}
+    nodes = fields.pop("nodes", document)
+    stray = [
+        key
+        for key, value in fields.items()
+        if nodes is not document and key != "redaction" and isinstance(value, (dict, list)) and value
+    ]
+    if stray or not isinstance(nodes, (dict, list)):
+        cause = "the input has more than nodes; it" if stray else "the input"
+        raise AgentMemoryError(f'{cause} must be a note, a list of notes, or {{"nodes": [...]}}')
     return nodes if isinstance(nodes, list) else [nodes]
 
 
@@ -3766,31 +3967,34 @@ def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list
     errors = _oversize(given)
     if errors and "MiB" in errors[0]:  # refused before the scan, which takes time
         return read_record(session, {"id": str(given.get("id"))[:MAX_TITLE]}, tally)[0], errors
+    errors += ["a field is given twice, in different case; keep one"] * (len(given) < len(record))
     raw_body = given.pop("body", None)
     given = session.redact.fields(given, tally)
     given["body"] = session.redact.data(raw_body, tally)
     values, faults = read_values(given, INPUT_FIELDS)
+    previous = session.index.note(values["id"]) if "id" in values else None
     if values.get("body") and len(values["body"].split(maxsplit=1)) == 1:
-        values["body"] = session.redact.labelled(values.get("key") or values.get("title", ""), values["body"], tally)
-    is_update = "id" in values and session.index.note(values["id"])
+        whole = (previous or Note()).but(**values)
+        values["body"] = session.redact.lone_value(whole.key or whole.title, whole.body, tally)
     for name in ("id", "type", "title", "body"):
-        if not values.get(name) and name not in faults and (not is_update or given.get(name) is not None):
+        if not values.get(name) and name not in faults and (not previous or given.get(name) is not None):
             faults[name] = f"{name} is required"
     errors += faults.values()
     if values.get("id") in [values.get("supersedes", ""), *(edge["dst"] for edge in values.get("edges", []))]:
         errors.append("a note cannot link to or supersede itself; remove that edge")
-    unknown = [name for name in given if name not in INPUT_FIELDS and name not in DERIVED_FIELDS]
+    if errors and values.get("scope") == "repo" and not (values.get("repos") or previous or session.here):
+        errors.append(NEEDS_REPOSITORY)
+    unknown = [name for name in record if name.strip().lower() not in (*INPUT_FIELDS, *DERIVED_FIELDS)]
+    unknown += edge_extras(given.get("edges"))
     if unknown and not errors:
         names = session.redact(", ".join(unknown[:20]))
-        session.warnings.append(
-            f"{values['id']}: {names} is not a field of a note and was not saved; put it in the body"
-        )
+        session.warnings.append(f"{values['id']}: a note has no field {names}, so it was not saved; put it in the body")
     return values, errors
 
 
 def _placed(session: Session, note: Note, values: Json, previous: Note | None, home: Scope | None) -> Note:
     """`note` with its scope and repositories settled. `home` is the repository it is written from."""
-    if "repos" not in values and values.get("scope") != "global":
+    if not values.get("repos") and values.get("scope") != "global":
         if previous and previous.scope == "repo" and home and not home.names_in(previous):
             owners = ", ".join(previous.repos)
             namesake = " (another repository of that name)" if home.name in previous.repos else ""
@@ -3798,22 +4002,18 @@ def _placed(session: Session, note: Note, values: Json, previous: Note | None, h
                 f"{note.id} belongs to {owners}{namesake}. Choose another id for a separate note, or pass "
                 f'"repos": {to_json(unique([*previous.repos, home.name]))} to update and share this one'
             ])  # fmt: skip
-        if home and not note.repos and (not previous or "scope" in values):
+        if home and not note.repos and (not previous or "scope" in values or previous.scope == "repo"):
             note = note.but(repos=[home.name])
     keeps_scope = previous and "repos" not in values
     scope = values.get("scope") or (note.scope if keeps_scope else "repo" if note.repos else "global")
     if scope == "repo" and not note.repos:
-        raise InvalidInput(['scope repo needs a name in "repos"; add one, or use scope global'])
+        raise InvalidInput([NEEDS_REPOSITORY])
     repos = [] if values.get("scope") == "global" and "repos" not in values else note.repos
     repo_ids = [entry for entry in note.repo_ids if entry.partition("/")[2] in ("", *repos)]
     if home and home.name in values.get("repos", []):  # named on purpose, so a namesake may join
-        repo_ids = unique([*repo_ids, *(f"{identity}/{home.name}" for identity in home.identities)])
+        repo_ids = unique([*repo_ids, *(f"{identity}/{home.name}" for identity in home.current)])
     anchors = [anchor for anchor in note.anchors if anchor["repo"] in repos and scope == "repo"]
     return note.but(scope=scope, repos=repos, repo_ids=repo_ids, anchors=anchors)
-
-
-def _is_same(note: Note, previous: Note, ignoring: Sequence[str]) -> bool:
-    return all(value == getattr(previous, name) for name, value in vars(note).items() if name not in ignoring)
 
 
 def revise(session: Session, values: Json, previous: Note | None, home: Scope | None) -> Note:
@@ -3828,11 +4028,12 @@ def revise(session: Session, values: Json, previous: Note | None, home: Scope | 
             )
         else:
             note = activated(note)
-    if not previous or values.keys() & {"title", "body", "repos", "scope"}:
+    is_new_here = not previous or previous.scope == "global" or not session.names_here(previous)
+    if is_new_here or values.keys() & {"title", "body"}:  # else nobody has looked at the text again
         note = stamped(session, note, previous).but(**{name: values[name] for name in values.keys() & {"captured_sha"}})
     if previous:
         dated = note.but(created=previous.created or now, updated=now, accessed=now)
-        return previous if _is_same(note, previous, BOOKKEEPING) else dated
+        return previous if is_same(note, previous, BOOKKEEPING) else dated
     updated = note.updated or note.created or now
     return note.but(created=note.created or updated, updated=updated, accessed=note.accessed or updated)
 
@@ -3841,13 +4042,17 @@ def adopt(session: Session, values: Json, previous: Note | None) -> Note:
     """The note that an import leaves. It is of no repository or commit here, and keeps its dates."""
     values = {**values, "source": "import", "captured_sha": None}
     note = _placed(session, (previous or Note()).but(**values), values, previous, None)
-    if previous and _is_same(note, previous, (*BOOKKEEPING, "source", "captured_sha", "archived")):
+    if previous and is_same(note, previous, (*BOOKKEEPING, "source", "captured_sha", "archived")):
         return previous
     if previous and "archived" not in values and not successor_of(session.index, previous):
         note = activated(note)
     updated = values.get("updated") or values.get("created") or timestamp()
     # Counted as read today, or old notes would decay in the first compaction after they arrive.
     return note.but(created=note.created or updated, updated=updated, accessed=timestamp(), anchors=[])
+
+
+if TYPE_CHECKING:
+    Build = Callable[[Json, Note | None], Note]  # from a record's values and the note it replaces
 
 
 class Batch:
@@ -3859,8 +4064,8 @@ class Batch:
         self.failed: list[Json] = []
         self._claims: list[tuple[str, str]] = []
 
-    def add(self, record: Any, build: Callable[[Json, Note | None], Note], dry_run: bool = False) -> Json | None:
-        session, tally = self.session, dict[str, int]()
+    def add(self, record: Any, build: Build, tally: Tally | None = None, dry_run: bool = False) -> Json | None:
+        session, tally = self.session, tally or {}
         values, errors = read_record(session, record, tally)
         try:
             if errors:
@@ -3876,7 +4081,9 @@ class Batch:
                 else error.details.get("errors", [str(error)])
             )
             given_id = lower_keys(record).get("id") if isinstance(record, dict) else None
-            self.fail(values.get("id") or given_id, errors)
+            errors = [error.replace("body ", "content ", 1) if "key" in values else error for error in errors]
+            place = f"record {len(self.written) + len(self.failed) + 1}: " * (not given_id)
+            self.fail(values.get("key") or values.get("id") or given_id, [place + errors[0], *errors[1:]])
             return None
         self._claims += [(note.id, target) for target in Note(**values).replaces()]
         result = {"id": note.id, "type": note.type, "created": not previous, "changed": note is not previous}
@@ -3899,7 +4106,7 @@ class Batch:
         if not self.failed:
             return {"failed": []}
         first = self.failed[0]
-        cause = f"{first['id'] or 'One without an id'}: {'; '.join(first['errors'])}"
+        cause = ": ".join(filter(None, [first["id"], "; ".join(first["errors"])]))
         return {"ok": False, "error": f"{plural(len(self.failed), 'record')} not saved. {cause}", "failed": self.failed}
 
 
@@ -4008,7 +4215,8 @@ def _mentions(spaced_words: str, phrases: str) -> bool:
 
 def inferred(text: str) -> Json:
     """The tags and importance that a text's words suggest."""
-    spaced = " ".join(["", *text[:20000].replace("’", " ").lower().translate(ASCII_BREAKS).split(), ""])
+    clauses = regex(r"[.,;!?](?=\s)|\n").split(text[:20000].replace("’", " ").lower())  # no phrase spans two
+    spaced = "|".join(" ".join(["", *clause.translate(ASCII_BREAKS).split(), ""]) for clause in clauses)
     importance = next((level for level, phrases in IMPORTANCE_WORDS if _mentions(spaced, phrases)), DEFAULT_IMPORTANCE)
     return {"tags": [tag for tag, phrases in TAG_WORDS.items() if _mentions(spaced, phrases)], "importance": importance}
 
@@ -4023,6 +4231,8 @@ def remember(
 ) -> Json:  # fmt: skip
     if byte_size(text) > MAX_NOTE_BYTES:
         raise AgentMemoryError(f"the text is over the limit of {MAX_NOTE_BYTES // MIB} MiB; split it")
+    if not text.strip():
+        raise UsageError('say what to remember, as in `remember "Releases never go out on a Friday"`')
     clean = session.redact(text).strip()  # before cutting, which could leave half a secret
     given = given_only(
         type=type, title=title, id=id, tags=tag, importance=importance, scope="global" if global_ else None
@@ -4030,7 +4240,7 @@ def remember(
     sentence = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(clean[:1000], maxsplit=1)[0]
     heading = session.redact(title) if title else shorten(sentence, TITLE_CHARS).rstrip(".")
     if not id:
-        given["id"] = slug(regex("<redacted:[^>]*>?").sub("", heading), 50)
+        given["id"] = plain_slug(heading, 50)
         taken = session.index.note(given["id"])
         is_ours = taken and (taken.scope == "global" if global_ or not session.here else session.names_here(taken))
         if taken and not (is_ours and taken.body == as_body(clean)):  # only --id overwrites
@@ -4047,7 +4257,7 @@ def id_for_key(session: Session, key: str) -> str:
     clean = session.redact(key)
     if is_id(key) and clean == key:
         return key
-    return f"{slug(regex('<redacted:[^>]*>').sub('', clean), 50)}-{short_hash(key, 10)}"
+    return f"{plain_slug(clean, 50)}-{short_hash(key, 10)}"
 
 
 def memory_for_key(session: Session, key: str) -> Note | None:
@@ -4188,7 +4398,7 @@ def as_changes(value: Any) -> dict[str, str]:
     return {as_line(path).replace("\\", "/"): as_prose(change or "") for path, change in value.items()}
 
 
-HANDOFF_FIELDS: dict[str, Callable[[Any], Any]] = {
+HANDOFF_FIELDS: Readers = {
     "id": as_id,
     "title": as_line,
     "status": as_choice(*HANDOFF_STATUSES),
@@ -4199,9 +4409,7 @@ HANDOFF_FIELDS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def read_state(
-    session: Session, given: Any, readers: Mapping[str, Callable[[Any], Any]], required: Sequence[str]
-) -> tuple[Json, Tally]:
+def read_state(session: Session, given: Any, readers: Readers, required: Sequence[str]) -> tuple[Json, Tally]:
     """The redacted fields of a handoff or checkpoint. An unknown one is refused, since it would be lost."""
     if not isinstance(given, dict):
         raise InvalidInput([f"the input must be a JSON object with these keys: {', '.join(readers)}"])
@@ -4209,11 +4417,7 @@ def read_state(
         raise InvalidInput([f"the text is over the limit of {MAX_NOTE_BYTES // MIB} MiB; keep to the working state"])
     tally: Tally = {}
     given = lower_keys(session.redact.data(given, tally))
-    values, faults = read_values(given, readers)
-    errors = [
-        *faults.values(),
-        *(f"{name} is required" for name in required if not values.get(name) and name not in faults),
-    ]
+    values, errors = read_required(given, readers, required)
     errors += [f"{name} is not a known key; use {', '.join(readers)}" for name in given if name not in readers]
     if len(values.get("title", "")) > MAX_TITLE:
         errors.append(f"title is over the limit of {MAX_TITLE} characters; shorten it")
@@ -4223,8 +4427,12 @@ def read_state(
 
 
 def inert(text: str) -> str:
-    """Text that cannot pass for a heading or a rule of the file that holds it."""
-    return regex(r"(?m)^( {0,3})(#{1,6}(?= |$)|[-=]{3,} *$)").sub(r"\1\\\2", text)
+    """Text that cannot pass for a heading or a rule of the file that holds it. Code keeps its comments."""
+    parts = text.split("```")
+    for at, part in enumerate(parts):
+        forgery = "#{2,3}(?= )" if at % 2 and at < len(parts) - 1 else "#{1,6}(?= |$)|[-=]{3,} *$"
+        parts[at] = regex(rf"(?m)^( {{0,3}})({forgery})").sub(r"\1\\\2", part)
+    return "```".join(parts)
 
 
 def section(heading: str, content: str | list[str] | None) -> str:
@@ -4236,11 +4444,13 @@ def section(heading: str, content: str | list[str] | None) -> str:
 
 
 def section_text(text: str, heading: str) -> str:
-    """What stands under a heading, or after a bold label of that name."""
-    start = regex(rf"(?im)^(?:#+ |(?:- )?\*\*){heading}:?(?:\*\*)?:?").search(text)
-    return (
-        regex(r"(?m)^(?:#+ |(?:- )?\*\*[^*\n]+\*\*)").split(text[start.end() :], maxsplit=1)[0].strip() if start else ""
-    )
+    """What stands under a heading or, in a file written by hand, after a bold label of that name."""
+    label = r"(?:- )?\*\*"
+    for opening, closing in ((f"##+ {heading}:?", "##+ "), (rf"{label}{heading}:?\*\*:?", f"#+ |{label}")):
+        start = regex(f"(?im)^{opening}").search(text)
+        if start:
+            return regex(f"(?m)^(?:{closing})").split(text[start.end() :], maxsplit=1)[0].strip()
+    return ""
 
 
 def _uncommitted(session: Session, described: dict[str, str]) -> list[str]:
@@ -4388,7 +4598,7 @@ def is_thread_here(session: Session, thread: Json) -> bool:
     """Whether a thread is of this repository. Its recorded folder tells namesakes apart while it exists."""
     for repo in thread["repos"] if session.here and session.repository else []:
         root = str(repo.get("path") or "")
-        if os.path.isabs(root) and root[:2] not in ("//", "\\\\") and os.path.exists(os.path.join(root, ".git")):
+        if os.path.isabs(root) and not is_share(root) and os.path.exists(os.path.join(root, ".git")):
             if set(Repository(root, session.workspace.path("cache")).identities) & set(
                 session.here.identities if session.here else ()
             ):
@@ -4447,7 +4657,7 @@ def state_folder(session: Session, kind: str, create: bool = False) -> str:
         if is_inside(folder, repository.root):
             return folder
     place = session.here or Scope(
-        session.redact(os.path.basename(workspace.cwd)), [address_identity(".", workspace.cwd)]
+        session.redact(os.path.basename(workspace.cwd)), [short_hash(os.path.normcase(workspace.cwd))]
     )
     known = read_mapping(workspace.path("places.json"))  # folder name: the identities it belongs to
     name = next((name for name, identities in known.items() if set(as_list(identities)) & set(place.identities)), "")
@@ -4477,7 +4687,8 @@ def write_checkpoint(session: Session, from_json: Any) -> Json:
     path = os.path.join(state_folder(session, "checkpoints", create=True), time.strftime("%Y-%m-%d-checkpoint.md"))
     parts = [f"# Checkpoint {_label(session)}"]
     parts += [section(f"## {heading}", state.get(name)) for name, heading in CHECKPOINT_SECTIONS.items()]
-    parts += ["---", decode(read_bytes(path)).rstrip()] if os.path.exists(path) else []
+    is_own = os.path.exists(path) and is_inside(path, os.path.dirname(path))  # a repository could link to any file
+    parts += ["---", decode(read_bytes(path)).rstrip()] if is_own else []
     session.store.put(path, "\n\n".join(parts) + "\n")
     return {"path": path, "redacted": tally_rows(tally)}
 
@@ -4558,8 +4769,9 @@ def chat_context(session: Session, budget: int | None = None) -> Json:
     ]
     others = index.count(session.applying_here()) - len(ids)
     saved = _saved_state(session)
+    naming = budget // 10 if len(ids) + len(saved) > 1 else 0
     opening = ["[Memory]", *[DATA_NOTICE] * (budget >= 1000)]
-    room = budget - byte_size("\n".join(opening)) - 230  # kept for the second header and the two counts
+    room = budget - byte_size("\n".join(opening)) - 240 - naming  # kept for the second header and what is omitted
     blocks, cut = _previous_session(saved, max(room - min(room // 2, len(ids) * 300), 0))
     room -= sum(byte_size(block) + 1 for block in blocks)
     lines, shown = [], []
@@ -4575,9 +4787,12 @@ def chat_context(session: Session, budget: int | None = None) -> Json:
         lines.append(line)
         shown.append(brief(note))
     omitted = ids[len(shown) :]
-    lines += [f"{len(omitted)} more constraints and facts omitted; `list` shows them."] if omitted else []
+    lines += [f"{len(omitted)} omitted (`get ID` shows them): {named(omitted, naming * 2 // 3)}"] if omitted else []
     lines += [f"{plural(others, 'other note')} here; `recall` finds them."] if others else []
-    blocks += [f"{len(cut)} omitted or cut; `context --budget` shows more."] if cut else []
+    cut_names = [one_line(os.path.basename(name)) for name in cut]
+    blocks += (
+        [f"{len(cut)} omitted or cut (`context --budget` shows more): {named(cut_names, naming // 3)}"] if cut else []
+    )
     text = "\n".join([*opening, *(lines or ["None."]), "", "[Previous session]", *(blocks or ["None."])])
     session.store.log_reads(entry["id"] for entry in shown[:MAX_NAMED_IDS])
     text = fit(text, max(budget - 1, 0))
@@ -4696,225 +4911,238 @@ def context_life(session: Session, transcript: str | None = None, window: int | 
 
 
 # ==================================================================================================
-# Import
+# Sources
 # ==================================================================================================
-# Each format becomes records as `write` takes them. Beside them, `extras` holds what `write` would not.
 
 HUB_FILE = "memories.json"
 FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
+RECORD_LISTS = ("nodes", "memories", "entities", "relations")
 
 
-class Incoming:
-    """The records read from one source."""
+class Record:
+    """Input as `write` takes it. `extras` are parts of a note that `write` does not take."""
+
+    def __init__(self, fields: Any, extras: Json | None = None) -> None:
+        self.fields = fields
+        self.extras = extras or {}
+        self.tally: Tally = {}
+        self.reads: Json = {}
+
+
+class Source:
+    """The records of one file or folder, and those that could not be read."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.batch = Batch(session)
-        self.records: list[tuple[Any, Json]] = []  # (record, extras)
-        self._owners: dict[str, str] = {}
+        self.records: list[Record] = []
+        # Which page or entity each id was given to, in this run or an earlier one. Both are hashes.
+        self.owners: Json = read_mapping(session.workspace.path("imported.json"))
 
     def id_for(self, name: str, owner: str) -> str:
         """An id from a free-text name. Two owners never share one, and each gets the same one every run."""
-        plain = slug(regex("<redacted:[^>]*>").sub("", self.session.redact(name[:5000])))
-        return plain if self._owners.setdefault(plain, owner) == owner else f"{plain[:80]}-{short_hash(owner, 8)}"
+        plain, mark = plain_slug(self.session.redact(name[:5000])), short_hash(owner)
+        return plain if self.owners.setdefault(short_hash(plain), mark) == mark else f"{plain[:80]}-{mark[:8]}"
 
-    def read_json(self, text: str, name: str) -> None:
+
+def _json_items(source: Source, text: str, name: str) -> list[Any]:
+    try:
+        document = parse_json(text)
+    except ParseError as error:
+        return _json_lines(source, text, AgentMemoryError(f"{name}: {error}"))
+    groups = lower_keys(document) if isinstance(document, dict) else {"nodes": document}
+    lists = [groups[key] for key in RECORD_LISTS if key in groups]
+    if lists and all(isinstance(group, list) for group in lists):
+        return [item for group in lists for item in group]
+    if not lists and groups.keys() & {"id", "key", "entitytype", "observations", "relationtype"}:
+        return [document]
+    raise AgentMemoryError(f"{name} is not an export, a {HUB_FILE} or a memory.jsonl; check that it is the right file")
+
+
+def _json_lines(source: Source, text: str, refusal: AgentMemoryError) -> list[Any]:
+    if text.lstrip()[:1] == "[" or text.lstrip().partition("\n")[0].strip() == "{":
+        raise refusal  # one document, of which a line alone means nothing
+    items = []
+    for number, line in enumerate(text.split("\n"), 1):
         try:
-            document = parse_json(text)
+            items += [parse_json(line)] if line.strip() else []
         except ParseError as error:
-            items = self._json_lines(text, f"{name}: {error}")
-        else:
-            groups = lower_keys(document) if isinstance(document, dict) else {"nodes": document}
-            lists = [groups[key] for key in ("nodes", "memories", "entities", "relations") if key in groups]
-            if not all(isinstance(group, list) for group in lists) or not (
-                lists or groups.keys() & {"id", "key", "name", "from"}
-            ):
-                raise AgentMemoryError(
-                    f"{name} is not an export, a {HUB_FILE} or a memory.jsonl; check that it is the right file"
-                )
-            items = [item for group in lists for item in group] if lists else [document]
-        graph = []
-        for number, item in enumerate(items, 1):
-            fields = lower_keys(item) if isinstance(item, dict) else {}
-            try:
-                if "content" in fields or ("key" in fields and "body" not in fields):
-                    self._read_memory(fields)
-                elif fields.get("type") in ("entity", "relation") or fields.keys() & {"entitytype", "relationtype"}:
-                    graph.append(fields)
-                else:
-                    self.records.append((item, {"archived": True} if fields.get("archived") in (1, True) else {}))
-            except (ValueError, InvalidInput) as error:
-                self.batch.fail(fields.get("key"), [f"record {number}: {error}"])
-        self._read_graph(graph)
+            source.batch.fail(None, [f"line {number}:{str(error).partition(':')[2]}"])
+    if not any(isinstance(item, dict) for item in items):
+        raise refusal
+    return items
 
-    def _json_lines(self, text: str, refusal: str) -> list[Any]:
-        items, damaged = [], []
-        if text.lstrip()[:1] == "[" or text.lstrip().partition("\n")[0].strip() == "{":
-            raise AgentMemoryError(refusal)  # one document, of which a line alone means nothing
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                items += [parse_json(line)] if line.strip() else []
-            except ParseError as error:
-                damaged.append(f"line {number}:{str(error).partition(':')[2]}")
-        if not any(isinstance(item, dict) for item in items):
-            raise AgentMemoryError(refusal)
-        for cause in damaged:
-            self.batch.fail(None, [cause])
-        return items
 
-    def _read_memory(self, fields: Json) -> None:
-        if not isinstance(fields.get("key"), (str, int)) or fields.get("content") is None:
-            raise ValueError("a memory needs a key and content")
-        record = keyed_record(self.session, as_text(fields["key"]), fields["content"])
-        record.update(tags=fields.get("tags"), importance=fields.get("importance"))
-        record.update(created=fields.get("createdat"), updated=fields.get("updatedat"))
-        reads = read_values(fields, {"accesscount": as_count, "lastaccessed": as_time})[0]
-        self.records.append((record, {"reads": (reads.get("accesscount", 0), reads.get("lastaccessed"))}))
+def read_json_source(source: Source, data: bytes, name: str) -> None:
+    """Each record is told apart by its own keys: a Hub memory, an entity, a relation or a note."""
+    if b"\0" not in data[:4]:  # else UTF-16. A crash can leave a run of NULs, which spoils only its line
+        data = data.replace(b"\0", b"?")
+    entities: dict[str, Json] = {}
+    items = list(enumerate(_json_items(source, decode(data), name), 1))
+    for number, item in sorted(items, key=lambda pair: _is_relation(pair[1])):
+        fields = lower_keys(item) if isinstance(item, dict) else {}
+        try:
+            if "content" in fields or ("key" in fields and "body" not in fields):
+                source.records.append(_memory(source.session, fields))
+            elif _is_relation(item):
+                _add_relation(source, fields, entities)
+            elif fields.get("type") == "entity" or "entitytype" in fields:
+                _add_entity(source, fields, entities)
+            else:
+                source.records.append(Record(item, {"archived": True} if fields.get("archived") == 1 else {}))
+        except InvalidInput as error:
+            label = fields.get("key") or fields.get("name") or fields.get("from")
+            source.batch.fail(label, [f"record {number}: {error}"])
+    source.records += [
+        Record({**record, "body": "\n".join(record["body"]) or name}) for name, record in entities.items()
+    ]
 
-    def _read_graph(self, items: list[Json]) -> None:
-        entities: dict[str, Json] = {}
-        for fields in sorted(items, key=_is_relation):
-            try:
-                if _is_relation(fields):
-                    self._read_relation(fields, entities)
-                    continue
-                name = as_line(fields.get("name") or "")
-                if not name:
-                    raise ValueError("is missing")
-                lines = [f"- {as_text(line)}" for line in as_list(fields.get("observations"))]
-                kind = as_line(fields.get("entitytype") or "")
-                record = {
-                    "id": self.id_for(name, name),
-                    "type": "fact",
-                    "scope": "global",
-                    "tags": [kind],
-                    "edges": [],
-                    "body": [],
-                }
-                entities.setdefault(name, {**record, "title": shorten(self.session.redact(name), MAX_TITLE)})[
-                    "body"
-                ] += lines
-            except ValueError as error:
-                label = fields.get("name") or fields.get("from")
-                self.batch.fail(label, [f"a part of this {'relation' if _is_relation(fields) else 'entity'} {error}"])
-        self.records += [
-            ({**record, "body": "\n".join(record["body"]) or name}, {}) for name, record in entities.items()
-        ]
 
-    def _read_relation(self, fields: Json, entities: dict[str, Json]) -> None:
-        source, kind, target = (as_line(fields.get(key)) for key in ("from", "relationtype", "to"))
-        relation = read_values({"rel": kind}, {"rel": as_relation})[0]
-        if source in entities and relation and source != target:
-            entities[source]["edges"].append({**relation, "dst": self.id_for(target, target)})
-        if source not in entities and target not in entities:
-            raise ValueError(f"names no entity in the file: {source} {kind} {target}")
-        if not (relation and source in entities and target in entities and source != target):
-            entities[source if source in entities else target]["body"].append(f"- {source} {kind} {target}")
+def _needed(fields: Json, readers: Readers, *required: str) -> Json:
+    values, errors = read_required(fields, readers, required)
+    if errors:
+        raise InvalidInput(errors)
+    return values
 
-    def read_markdown(self, path: str, relative: str) -> None:
-        session, tally = self.session, dict[str, int]()
-        shown = printable(session.redact(relative))
+
+def _memory(session: Session, fields: Json) -> Record:
+    given = _needed(fields, {"key": as_text, "content": as_text}, "key", "content")
+    record = Record(keyed_record(session, given["key"], given["content"]))
+    record.fields.update(tags=fields.get("tags"), importance=fields.get("importance"))
+    record.fields.update(created=fields.get("createdat"), updated=fields.get("updatedat"))
+    record.reads = read_values(fields, {"accesscount": as_count, "lastaccessed": as_time})[0]
+    return record
+
+
+def _is_relation(item: Any) -> bool:
+    return isinstance(item, dict) and (item.get("type") == "relation" or "relationtype" in lower_keys(item))
+
+
+def _relation(kind: str) -> str | None:
+    """One of our five relations, however it is spelled."""
+    return read_values({"rel": kind}, {"rel": as_relation})[0].get("rel")
+
+
+def _add_entity(source: Source, fields: Json, entities: dict[str, Json]) -> None:
+    readers = {"name": as_line, "entitytype": as_line, "observations": lambda value: list(map(as_text, as_list(value)))}
+    given = _needed(fields, readers, "name")
+    name = given["name"]
+    record = {"id": source.id_for(name, name), "title": shorten(source.session.redact(name), MAX_TITLE)}
+    empty = {"type": "fact", "scope": "global", "tags": [given.get("entitytype")], "edges": [], "body": []}
+    entities.setdefault(name, {**record, **empty})["body"] += [f"- {line}" for line in given.get("observations", [])]
+
+
+def _add_relation(source: Source, fields: Json, entities: dict[str, Json]) -> None:
+    keys = ("from", "relationtype", "to")
+    start, kind, end = map(_needed(fields, dict.fromkeys(keys, as_line), *keys).__getitem__, keys)
+    if start not in entities and end not in entities:
+        raise InvalidInput([f"neither end of this relation is an entity in the file: {start} {kind} {end}"])
+    is_edge = start in entities and start != end and _relation(kind)
+    if is_edge:
+        entities[start]["edges"].append({"rel": _relation(kind), "dst": source.id_for(end, end)})
+    if not is_edge or end not in entities:
+        entities[start if start in entities else end]["body"].append(f"- {start} {kind} {end}")
+
+
+def _page(source: Source, text: str, path: str, name: str) -> Record:
+    redact, tally = source.session.redact, dict[str, int]()
+    note, remarks = parse_note(text, f"notes/{name}", redact, tally)
+    source.session.warnings += [f"{name}: {remark}" for remark in remarks if ": type " not in remark]
+    entries = split_document(text)[0]
+    given = {entry.key for entry in entries}
+    others = redact.data(read_fields(entries, ("name", "description", "metadata", "type")))
+    others["kind"] = dig(others, "metadata", "type") or others.get("type")
+    labels = read_values(others, {"name": as_line, "description": as_prose, "kind": as_line})[0]
+    fields = {key: getattr(note, key) for key in INPUT_FIELDS if key == "type" or getattr(note, key) != DEFAULTS[key]}
+    kind = labels.get("kind", "").lower()
+    if kind not in ("", "note", note.type):
+        fields.update(type=kind if kind in TYPES else FOREIGN_TYPES.get(kind, note.type), tags=[*note.tags, kind])
+    fields["title"] = shorten(note.title if "title" in given else labels.get("name", note.title), MAX_TITLE)
+    fields["body"] = "\n\n".join(unique(filter(None, [labels.get("description"), note.body]))) or note.title
+    same = source.session.index.note(note.id)  # a folder that has moved is not new
+    if not (same and (same.title, same.body) == (fields["title"], fields["body"])):
+        fields["id"] = source.id_for(note.id, note.id if "id" in given else os.path.realpath(path))
+    comments = {key: lines for key, lines in note.comments.items() if key != "type"}
+    record = Record(fields, {"foreign": note.foreign, "comments": comments})
+    record.extras.update({"archived": True} if note.archived and "id" in given else {})
+    record.tally = tally
+    return record
+
+
+def read_pages(source: Source, pages: dict[str, str]) -> None:
+    """`pages` maps each Markdown file to its name within the folder."""
+    for path, relative in pages.items():
+        name = printable(source.session.redact(relative))
         try:
             text = decode(read_bytes(path, MAX_FILE_BYTES))
-            note, remarks = parse_note(text, f"notes/{shown}", session.redact, tally)
-            given = {entry.key for entry in split_document(text)[0]}
-            others = read_fields(split_document(f"---\n{note.foreign}\n---\n")[0], ("name", "description", "metadata"))
-            kind = dig(others, "metadata", "type") or session.redact.data(
-                read_fields(split_document(text)[0], ["type"]).get("type")
-            )
+            if text.strip():
+                source.records.append(_page(source, text, path, name))
+            else:
+                source.session.warnings.append(f"{name} is empty and was passed over")
         except (OSError, ParseError) as error:
-            self.batch.fail(shown, [f"{shown}: {error.strerror if isinstance(error, OSError) else error}"])
-            return
-        if not text.strip():
-            session.warnings.append(f"{shown} is empty and was passed over")
-            return
-        session.warnings += [f"{shown}: {remark}" for remark in remarks if ": type " not in remark]
-        labels = read_values({**others, "kind": kind}, {"name": as_line, "description": as_prose, "kind": as_line})[0]
-        record = {name: getattr(note, name) for name in INPUT_FIELDS if getattr(note, name) != DEFAULTS[name]}
-        kind = labels.get("kind", "").lower()
-        if kind and kind not in (note.type, "note"):
-            record.update(type=kind if kind in TYPES else FOREIGN_TYPES.get(kind, note.type), tags=[*note.tags, kind])
-        title = labels.get("name") if "title" not in given else None
-        body = "\n\n".join(unique(filter(None, [labels.get("description"), note.body]))) or note.title
-        record.update(id=self.id_for(note.id, relative), title=shorten(title or note.title, MAX_TITLE), body=body)
-        record["edges"] = note.edges + [edge for edge in _typed_links(note.body) if edge["dst"] != record["id"]]
-        extras = {
-            "foreign": note.foreign,
-            "comments": {key: lines for key, lines in note.comments.items() if key != "type"},
-        }
-        self.records.append(
-            (
-                {"type": note.type, **record},
-                {**extras, "tally": tally, **({"archived": True} if note.archived and "id" in given else {})},
-            )
-        )
+            source.batch.fail(name, [str(error.strerror if isinstance(error, OSError) else error)])
+    by_title = {slug(record.fields["title"]): record.fields["id"] for record in source.records}
+    for fields in (record.fields for record in source.records if "[[" in record.fields["body"]):
+        # Lines such as `- depends_on [[Other note]]`. The line itself stays in the body.
+        for kind, page in regex(r"(?m)^ *[-*] +([A-Za-z_ -]{1,20}?):? +\[\[([^\]|#\n]{1,200})").findall(fields["body"]):
+            target = slug(page.rpartition("/")[2].strip())
+            edge = {"rel": _relation(kind), "dst": by_title.get(target, target)}
+            fields["edges"] = fields.get("edges", []) + [edge] * bool(edge["rel"] and edge["dst"] != fields["id"])
 
 
-def _is_relation(fields: Json) -> bool:
-    return fields.get("type") == "relation" or "relationtype" in fields
-
-
-def _typed_links(body: str) -> list[Json]:
-    """Lines such as `- depends_on [[Other note]]`. The line itself stays in the body."""
-    links = regex(r"(?m)^ *[-*] +([A-Za-z_ -]{1,20}?):? +\[\[([^\]|#\n]{1,200})").findall(body) if "[[" in body else []
-    found = [(read_values({"rel": kind}, {"rel": as_relation})[0], target) for kind, target in links]
-    return [{**relation, "dst": slug(target.rpartition("/")[2].strip())} for relation, target in found if relation]
-
-
-def _read_source(session: Session, path: str) -> Incoming:
-    incoming = Incoming(session)
+def read_source(session: Session, path: str) -> Source:
+    source = Source(session)
     if os.path.isdir(path):
         files = {file: os.path.relpath(file, path).replace(os.sep, "/") for file in files_under(path)}
         pages = {file: name for file, name in files.items() if name.endswith(NOTE_ENDINGS) and "/." not in f"/{name}"}
         if not pages:
             raise AgentMemoryError(f"{path} holds no Markdown file and no {HUB_FILE}; check the path")
-        for file, name in pages.items():
-            if os.path.basename(name) != "MEMORY.md" or len(pages) == 1:  # alone, it is the memory and not its index
-                incoming.read_markdown(file, name)
+        # Beside other pages MEMORY.md is their index. Alone, it is the memory.
+        read_pages(source, {file: name for file, name in pages.items() if file_stem(name) != "MEMORY"} or pages)
     elif path.endswith(NOTE_ENDINGS):
-        incoming.read_markdown(path, os.path.basename(path))
+        read_pages(source, {path: os.path.basename(path)})
     else:
+        name = "stdin" if path == "-" else path
         try:
-            incoming.read_json(
-                decode(read_stdin() if path == "-" else read_bytes(path)), "the input" if path == "-" else path
-            )
+            read_json_source(source, read_stdin() if path == "-" else read_bytes(path), name)
         except ParseError as error:
-            raise AgentMemoryError(f"{path}: {error}") from None
-    return incoming
+            raise AgentMemoryError(f"{name}: {error}") from None
+    return source
+
+
+# ==================================================================================================
+# Import
+# ==================================================================================================
 
 
 def import_notes(session: Session, path: str, dry_run: bool = False) -> Json:
     path = path if path == "-" else user_path(path)
     path = os.path.join(path, HUB_FILE) if os.path.isfile(os.path.join(path, HUB_FILE)) else path
-    incoming = _read_source(session, path)
-    batch, seen = incoming.batch, set()
-    for done, (record, extras) in enumerate(incoming.records, 1):
-        reads, tally = extras.pop("reads", None), extras.pop("tally", None)
+    source = read_source(session, path)
+    batch, seen = source.batch, set()
 
-        def build(values: Json, previous: Note | None, extras: Json = extras) -> Note:
-            if values["id"] in seen:  # or two records would overwrite each other on every run
-                raise InvalidInput(["an earlier record has the same id or key; give this one another"])
-            seen.add(values["id"])
-            return adopt(session, {**values, **extras}, previous)
+    def build(extras: Json, values: Json, previous: Note | None) -> Note:
+        if values["id"] in seen:  # or two records would overwrite each other on every run
+            raise InvalidInput(["an earlier record has the same id or key; give this one another"])
+        seen.add(values["id"])
+        return adopt(session, {**values, **extras}, previous)
 
-        entry = batch.add(record, build, dry_run)
-        if entry and tally:
-            entry["redacted"] += tally_rows(tally)
-        if entry and entry["created"] and reads and not dry_run:
-            session.store.log_reads([entry["id"]], *reads)
-        session.progress("Importing", done, len(incoming.records))
-    changed = [entry for entry in batch.written if entry["changed"]]
+    for done, record in enumerate(source.records, 1):
+        entry = batch.add(record.fields, functools.partial(build, record.extras), record.tally, dry_run)
+        if entry and entry["created"] and record.reads and not dry_run:
+            session.store.log_reads([entry["id"]], record.reads.get("accesscount", 0), record.reads.get("lastaccessed"))
+        session.progress("Importing", done, len(source.records))
     if not dry_run:
         batch.settle()
-        if os.path.basename(path) == HUB_FILE and _source_mark(path) not in read_text(
-            session.workspace.path("imported")
-        ):
-            append_line(session.workspace.path("imported"), _source_mark(path))
+        source.owners.update({_hub_mark(path): "read"} if os.path.basename(path) == HUB_FILE else {})
+        if source.owners != read_mapping(session.workspace.path("imported.json")):
+            write_atomically(session.workspace.path("imported.json"), to_json(source.owners).encode())
+    changed = [entry for entry in batch.written if entry["changed"]]
     counts = {"imported": len(changed), "unchanged": len(batch.written) - len(changed), "count": len(batch.written)}
     return {**counts, "dryRun": dry_run, "written": changed, **batch.outcome()}
 
 
-def _source_mark(path: str) -> str:
+def _hub_mark(path: str) -> str:
     return short_hash(os.path.realpath(path))
 
 
@@ -4923,7 +5151,7 @@ def pending_import(session: Session) -> str | None:
     workspace = session.workspace
     for folder in (os.path.join(workspace.home, ".agent-memory"), workspace.base) if workspace.is_default else ():
         path = os.path.join(folder, HUB_FILE)
-        if os.path.isfile(path) and _source_mark(path) not in read_text(workspace.path("imported")):
+        if os.path.isfile(path) and _hub_mark(path) not in read_mapping(workspace.path("imported.json")):
             return f"agent-memory import {to_json(path.replace(os.sep, '/')) if WINDOWS else shell_word(path)}"
     return None
 
@@ -4959,6 +5187,15 @@ def _hub_document(session: Session, nodes: list[Json]) -> Json:
     return {"version": "1.0.0", "created": now, "lastUpdated": now, "memories": memories}
 
 
+def _id_to_share(note: Note, redact: Redactor) -> str:
+    """An id made from a title or key still spells out what is removed from them."""
+    label = f"{note.title}\n{note.key or ''}\n{note.id}"
+    removed = ["-".join(slug(label[start:end]).split("-")[:2]) for start, end, _ in redact.find(label)]
+    if not any(f"-{start}-" in f"-{note.id}-" for start in removed):
+        return note.id
+    return f"{plain_slug(redact(note.title), 50)}-{short_hash(f'{note.created} {note.id}', 6)}"
+
+
 def export_notes(
     session: Session, scope: str = "global", out: str | None = None, include_archived: bool = False,
     format: str = "nodes", repo: str | None = None,
@@ -4967,29 +5204,24 @@ def export_notes(
     rows = index.listing(Filter(session.scope(repo) if repo else None, archived=include_archived))
     ids = sorted(row["id"] for row in rows if scope in ("all", row["scope"]))
     redact = Redactor(SECRET_RULES + PERSONAL_RULES)  # knows no identity, so the user's own address goes too
+    renamed = {note.id: _id_to_share(note, redact) for note in index.notes(index.ids(Filter(archived=True)))}
     nodes, withheld, total = [], [], dict[str, int]()
     for note in index.notes(ids):
-        node = {name: getattr(note, name) for name in EXPORTED_FIELDS}
-        node.update({name: getattr(note, name) for name in EXPORTED_WHEN_SET if getattr(note, name) != DEFAULTS[name]})
+        fields = [name for name in EXPORTED_WHEN_SET if getattr(note, name) != DEFAULTS[name]]
         tally: Tally = {}
-        node = {name: redact.data(value, tally) for name, value in node.items()}
+        node = {name: redact.data(getattr(note, name), tally) for name in (*EXPORTED_FIELDS, *fields)}
+        node.update(id=renamed[note.id], supersedes=renamed.get(note.supersedes or "", note.supersedes))
+        node["edges"] = [{**edge, "dst": renamed.get(edge["dst"], edge["dst"])} for edge in note.edges]
         text, found = f"{note.title}\n{note.body}", sum(tally.values())
         share = sum(end - start for start, end, _ in redact.find(text)) / len(text) if found else 0
-        if found >= WITHHOLD_COUNT or share > WITHHOLD_SHARE or node["id"] != note.id:
-            withheld.append(
-                {"id": node["id"], "reason": f"{plural(found, 'personal identifier')}, {share:.0%} of its text"}
-            )
-            continue
-        nodes.append(node)
-        total.update({kind: total.get(kind, 0) + count for kind, count in tally.items()})
-    receipt = {
-        "ruleSet": "pii/v1",
-        "scanned": len(ids),
-        "exported": len(nodes),
-        "redactions": tally_rows(total),
-        "withheld": withheld,
-    }
-    receipt.update(semanticReviewRequired=True, notice=NAMES_NOTICE)
+        if found >= WITHHOLD_COUNT or share > WITHHOLD_SHARE:
+            reason = f"{plural(found, 'personal identifier')}, {share:.0%} of its text"
+            withheld.append({"id": node["id"], "reason": reason})
+        else:
+            nodes.append(node)
+            total.update({kind: total.get(kind, 0) + count for kind, count in tally.items()})
+    receipt = {"ruleSet": "pii/v1", "scanned": len(ids), "exported": len(nodes), "redactions": tally_rows(total)}
+    receipt.update(withheld=withheld, semanticReviewRequired=True, notice=NAMES_NOTICE)
     document = _hub_document(session, nodes) if format == "hub" else {"nodes": nodes, "redaction": receipt}
     result = {"exported": len(nodes), "withheld": len(withheld), "scope": scope, "redaction": receipt}
     if not out or out == "-":
@@ -5220,6 +5452,10 @@ def write_view(session: Session, out: str | None = None) -> Json:
 # `setup` unpacks the module because Python caches bytecode there, and never for a .pyz.
 
 SKILL_NAMES = ("remember", "recall", "handoff", "checkpoint", "newchat", "convolife")
+HOST_VARIABLES = (
+    "CLAUDE_CONFIG_DIR CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME XDG_CONFIG_HOME APPDATA LOCALAPPDATA VSCODE_APPDATA "
+    "VSCODE_PORTABLE"
+).split()
 OWNER_MARK = "Installed by agent-memory setup, which overwrites this file."
 RUNNER = f"""# {OWNER_MARK}
 import os
@@ -5300,17 +5536,20 @@ def interpreter() -> str:
 class Layout:
     """Where `setup` puts the program, and how each kind of caller starts it."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, overrides: dict[str, str] | None = None) -> None:
         stand_in = os.environ.get("AGENT_MEMORY_SKILLS_HOME")
         self.workspace = workspace
         self.home = user_path(stand_in) if stand_in else workspace.home
-        self.overrides: Mapping[str, str] = {} if stand_in else os.environ
+        inherited = {name: os.environ[name] for name in HOST_VARIABLES if os.environ.get(name) and not stand_in}
+        self.overrides = inherited if overrides is None else overrides
         self.agents = os.path.join(self.home, ".agents")
         self.skills = os.path.join(self.agents, "skills")
         self.library = os.path.join(self.agents, "lib", "agent-memory")
         self.module = os.path.join(self.library, "agent_memory.py")
         self.runner = os.path.join(self.library, "run.py")
         self.launcher = os.path.join(self.agents, "bin", "agent-memory")
+        self.link = os.path.join(self.home, ".local", "bin", "agent-memory")
+        self.receipt = os.path.join(self.library, "receipt.json")  # what was empty before, and under which variables
         self.direct = [interpreter(), "-IS", self.runner]
         # On Windows no script stands between: cmd would reparse the arguments.
         self.words = [word.replace("\\", "/") for word in self.direct] if WINDOWS else [self.launcher]
@@ -5417,7 +5656,7 @@ class OwnFile(Target):
         return "current" if text == unix_lines(self.text()) and runs else "outdated"
 
     def install(self, kept: list[str]) -> None:
-        write_atomically(self.path, self.text().encode(), self.permissions)
+        write_atomically(self.path, self.text().encode("utf-8", "surrogateescape"), self.permissions)
 
     def remove(self, kept: list[str]) -> None:
         remove_file(self.path)
@@ -5438,11 +5677,8 @@ class Skill(Target):
     def state(self) -> str:
         state, target = self.file.state(), link_target(self.path)
         if state == "absent" and target:
-            return (
-                "outdated"
-                if os.path.normcase(target) == os.path.normcase(self.shared or "") and not os.path.exists(target)
-                else "foreign"
-            )
+            is_ours = self.shared and target.endswith(os.path.join(".agents", "skills", self.name))  # in any home
+            return "outdated" if is_ours and not os.path.exists(target) else "foreign"
         holds_others = os.path.isfile(self.path) or list_folder(self.path)
         return "foreign" if state == "absent" and holds_others else state
 
@@ -5544,14 +5780,10 @@ class JsonSetting(Setting):
         self.entries = entries
 
     def _load(self) -> Json:
-        def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-            if len(dict(pairs)) < len(pairs):
-                raise ValueError
-            return dict(pairs)
-
+        text = self.text()
         try:
-            settings = json.loads(self.text().strip() or "{}", object_pairs_hook=without_repeats)
-        except (ValueError, RecursionError):
+            settings = json.loads(text.strip() or "{}", object_pairs_hook=distinct_keys)
+        except (ValueError, RecursionError, AgentMemoryError):
             raise Uneditable("it has comments or is not valid JSON") from None
         group = settings.get(self.key, {}) if isinstance(settings, dict) else None
         if not isinstance(group, dict) or any(
@@ -5634,7 +5866,6 @@ class TomlServer(Setting):
     def __init__(self, path: str, server: Json) -> None:
         super().__init__("mcp", path)
         self.lines = [f"command = {to_json(server['command'])}", f"args = {to_json(server['args'])}"]
-        self.lines += [f"env = {{ {name} = {to_json(value)} }}" for name, value in server.get("env", {}).items()]
 
     def _statements(self) -> list[tuple[str, str]]:
         """(the header it stands under, its text) for each statement, comment and blank line."""
@@ -5647,7 +5878,9 @@ class TomlServer(Setting):
             if token[0] in ("\n", "") and not depth:
                 statement, start = text[start : token.end()], token.end()
                 header = statement.strip() if statement.lstrip().startswith("[") else header
-                if not regex(r"""\s*(?:$|#|\[|[\w"'][^=\n]*=[ \t]*[-+\dtfin"'\[{])""").match(statement):
+                if not regex(r"""\s*(?:$|#|\[|[\w"'][^=\n]*=[ \t]*(?:true|false|inf|nan|[-+\d"'\[{]))""").match(
+                    statement
+                ):
                     raise Uneditable("it is not valid TOML")
                 inline = (
                     rf"""["']?{SERVER_NAME}\b"""
@@ -5709,6 +5942,7 @@ class TomlServer(Setting):
 # Install
 # ==================================================================================================
 
+PROGRAM, SHARED = ("program", "Launcher"), ("agents", "Shared skills folder")
 HOOK_SECONDS = 10
 HOOK_EVENTS = {
     "claude-code": ("SessionStart", "UserPromptSubmit", "PostToolUse"),
@@ -5791,9 +6025,8 @@ def _hook_setting(layout: Layout, host: Host) -> Setting:
 
 
 def _server_setting(layout: Layout, host: Host) -> Setting:
-    server: Json = {"command": layout.direct[0], "args": [*layout.direct[1:], "mcp"]}
-    if not layout.workspace.base_is_usual:  # hosts pass few variables on
-        server["env"] = {"AGENT_MEMORY_HOME": layout.workspace.base}
+    moved = [] if layout.workspace.base_is_usual else ["--store", layout.workspace.base]  # hosts pass few variables on
+    server = {"command": layout.direct[0], "args": [*layout.direct[1:], "mcp", *moved]}
     if host.mcp.endswith(".toml"):
         return TomlServer(host.mcp, server)
     key, extras = (
@@ -5809,17 +6042,11 @@ def targets_of(layout: Layout, digest: str) -> list[Target]:
     join = os.path.join
     texts = {name: functools.partial(layout.skill, name, digest) for name in SKILL_NAMES}
     groups: dict[tuple[str, str], list[Target]] = {
-        ("program", "Launcher"): [
-            OwnFile("launcher", path, text.__str__, 0o755) for path, text in layout.launchers().items()
-        ],
-        ("agents", "Shared skills folder"): [
-            Skill(name, join(layout.skills, name), texts[name]) for name in SKILL_NAMES
-        ],
+        PROGRAM: [OwnFile("launcher", path, text.__str__, 0o755) for path, text in layout.launchers().items()],
+        SHARED: [Skill(name, join(layout.skills, name), texts[name]) for name in SKILL_NAMES],
     }
     if not WINDOWS:
-        groups["program", "Launcher"].append(
-            CommandLink(join(layout.home, ".local", "bin", "agent-memory"), layout.launcher)
-        )
+        groups[PROGRAM].append(CommandLink(layout.link, layout.launcher))
     for host in (host for host in hosts_of(layout) if host.detected):
         targets = groups.setdefault((host.id, host.label), [])
         if host.skills and os.path.realpath(host.skills) != os.path.realpath(layout.skills):
@@ -5868,8 +6095,16 @@ def _digest_file(target: Target) -> str | None:
     return target.file.path if isinstance(target, Skill) else target.path
 
 
-def _kept_path(layout: Layout) -> str:
-    return os.path.join(layout.library, "kept.json")
+def read_receipt(layout: Layout) -> tuple[list[str], list[dict[str, str]]]:
+    """What was empty before `setup` filled it, and the hosts' variables in each run, this one last."""
+    receipt = read_mapping(layout.receipt)
+    earlier = [run for run in as_list(receipt.get("overrides")) if isinstance(run, dict) and run != layout.overrides]
+    return list(strings_in(receipt.get("kept"))), [*earlier, layout.overrides]
+
+
+def _is_users_own(path: str, foreign: Iterable[Json]) -> bool:
+    """Whether a path that an earlier run registered now holds the user's own file."""
+    return any(row["path"] in (path, os.path.dirname(path)) for row in foreign)
 
 
 class Installer:
@@ -5878,7 +6113,7 @@ class Installer:
     def __init__(self, session: Session, wanted: Sequence[str], dry_run: bool, force: bool) -> None:
         self.session, self.wanted, self.dry_run, self.force = session, wanted, dry_run, force
         self.layout = Layout(session.workspace)
-        self.kept = as_lines(read_mapping(_kept_path(self.layout)).get("kept"))
+        self.kept, self.runs = read_receipt(self.layout)
         self.report: dict[str, list[Json]] = {
             name: [] for name in ("installed", "conflicts", "manual", "backups", "failed")
         }
@@ -5912,9 +6147,7 @@ class Installer:
                 self.set_aside(target)
             if state != "current" and not self.dry_run:
                 nearest = next(filter(os.path.isdir, folders_above(os.path.dirname(target.path))))
-                self.kept += (
-                    [nearest] if not list_folder(nearest) and not is_inside(nearest, self.layout.agents) else []
-                )
+                self.kept += [nearest] if not list_folder(nearest) and target.name != "launcher" else []
                 target.install(self.kept)
             self.report["installed"].append(_row(target, changed=state != "current"))
             self.digest_files += filter(None, [_digest_file(target)])
@@ -5945,6 +6178,11 @@ class Installer:
             if link_target(link.path) and os.path.realpath(link.path) in self.taken_over:
                 self.set_aside(link)
 
+    def shared_status(self, name: str) -> str:
+        """Of the `program` or the `agents` folder."""
+        outcomes = ("failed", "installed")
+        return next((each for each in outcomes if any(row["target"] == name for row in self.report[each])), "skipped")
+
     def host_status(self, host: Host) -> Json:
         rows = {name: [row for row in rows if row["target"] == host.id] for name, rows in self.report.items()}
         if not host.detected:
@@ -5953,12 +6191,12 @@ class Installer:
             status, reason = "failed", rows["failed"][0]["error"]
         elif rows["installed"]:
             status, reason = "installed", ""
-        elif host.reads_skills and not (host.skills and rows["conflicts"]):
+        elif host.reads_skills and not rows["conflicts"] and self.shared_status("agents") == "installed":
             status, reason = "covered", f"reads the shared folder {self.layout.skills}"
         else:
             status, reason = (
                 "skipped",
-                "see below" if rows["conflicts"] or rows["manual"] else "it has no local skills; add --mcp",
+                "see below" if host.reads_skills or rows["manual"] else "it has no local skills; add --mcp",
             )
         kind = "prompt-dir" if host.editor else "skill-dir"
         return {
@@ -5973,7 +6211,7 @@ class Installer:
 
 
 def path_advice(layout: Layout) -> str | None:
-    folder, link = os.path.dirname(layout.launcher), os.path.join(layout.home, ".local", "bin", "agent-memory")
+    folder, link = os.path.dirname(layout.launcher), layout.link
     if is_on_path(folder) or (is_on_path(os.path.dirname(link)) and link_target(link) == layout.launcher):
         return None
     if WINDOWS:
@@ -5992,9 +6230,12 @@ def setup(session: Session, hooks: bool = False, mcp: bool = False, dry_run: boo
     installer.retire_older_links(next(host for host in hosts if host.id == "codex"))
     others = [path for path in session.workspace.skill_paths() if os.path.isfile(user_path(path))]
     others = [path for path in others if not any(is_inside(user_path(path), taken) for taken in installer.taken_over)]
+    others = [path for path in others if not _is_users_own(path, report["conflicts"])]
     skill_paths = unique(others + installer.digest_files)
     if not dry_run:
-        write_atomically(_kept_path(layout), to_json({"kept": unique(installer.kept)}).encode())
+        write_atomically(
+            layout.receipt, json.dumps({"kept": unique(installer.kept), "overrides": installer.runs}).encode()
+        )
         save_skill_paths(session, skill_paths)
         init_store(session)
     failures = "; ".join(unique(f"{row['label']}: {row['error']}" for row in report["failed"][:1]))
@@ -6006,6 +6247,9 @@ def setup(session: Session, hooks: bool = False, mcp: bool = False, dry_run: boo
         ),
         **report,
         "dryRun": dry_run,
+        "shared": [
+            {"id": id, "label": label, "status": installer.shared_status(id)} for id, label in (PROGRAM, SHARED)
+        ],
         "targets": [installer.host_status(host) for host in hosts],
         "copies": [row for row in report["installed"] if row["mode"] == "copy" and row["target"] != "agents"],
         "compactError": None,
@@ -6032,19 +6276,17 @@ def _prune(folder: str, stops: set[str]) -> None:
 
 def uninstall(session: Session, dry_run: bool = False) -> Json:
     layout, workspace = Layout(session.workspace), session.workspace
-    kept = as_lines(read_mapping(_kept_path(layout)).get("kept"))
-    stops = {
-        *kept,
-        layout.home,
-        os.path.join(layout.home, ".local", "bin"),
-        *(host.folder for host in hosts_of(layout)),
-    }
+    kept, runs = read_receipt(layout)
+    layouts = [Layout(workspace, overrides) for overrides in runs]
+    stops = {*kept, layout.home, os.path.dirname(layout.link)}
+    stops.update(host.folder for host in hosts_of(layout) if not os.path.exists(layout.receipt))
+    targets = {(target.path, target.kind): target for each in layouts for target in targets_of(each, "")}
     report: dict[str, list[Json]] = {"removed": [], "kept": [], "failed": []}
     digest_files = []
-    for target in reversed(targets_of(layout, "")):  # links before what they point at
+    for target in reversed(targets.values()):  # links before what they point at
         try:
             state = target.state()
-            digest_files += [_digest_file(target)] if state != "foreign" else []
+            digest_files += [_digest_file(target)]
             if state in ("current", "outdated"):
                 if not dry_run:
                     target.remove(kept)
@@ -6223,6 +6465,10 @@ def _launcher_faults(layout: Layout) -> list[str]:
     recorded = regex(r"(?m)^python=(.+)").search(read_text(layout.launcher))
     needed += [recorded[1].replace("'\\''", "\0").replace("'", "").replace("\0", "'")] if recorded else []
     faults = [f"{path} is missing; {RUN_SETUP}" for path in needed if not os.path.isfile(path)]
+    differing = [
+        path for path, data in layout.library_files().items() if os.path.isfile(path) and read_bytes(path) != data
+    ]
+    faults += [f"{path} differs from this version's; {RUN_SETUP}" for path in differing]
     is_stuck = recorded and not WINDOWS and not os.access(layout.launcher, os.X_OK)
     return faults + [f"{layout.launcher} is not executable; {RUN_SETUP}"] * bool(is_stuck)
 
@@ -6314,11 +6560,6 @@ def audit(session: Session) -> Json:
 # A renderer turns a command's result into lines. Agents pay for every byte, so they are terse.
 
 
-def named(ids: Sequence[str]) -> str:
-    rest = len(ids) - MAX_NAMED_IDS
-    return ", ".join(ids[:MAX_NAMED_IDS]) + (f" and {rest} more" if rest > 0 else "")
-
-
 def omitted_lines(omitted: Sequence[Json], remedy: str) -> list[str]:
     return [f"{len(omitted)} omitted ({remedy}): {named([entry['id'] for entry in omitted])}"] if omitted else []
 
@@ -6355,9 +6596,8 @@ def node_lines(node: Json) -> list[str]:
     links.sort(key=lambda link: " contradicts " not in f" {link} ")
     lines = [f"## {node['id']}: {one_line(node['title'])}", one_line(" · ".join(facts))]
     lines += [f"! {one_line(node['stale']['note'])}"] if node["stale"] else []
-    lines += (
-        ["links: " + "; ".join(links[:8]) + f"; {len(links) - 8} more in --json" * (len(links) > 8)] if links else []
-    )
+    links[SHOWN_LINKS:] = [f"{len(links) - SHOWN_LINKS} more in --json"] * (len(links) > SHOWN_LINKS)
+    lines += ["links: " + "; ".join(links)] if links else []
     return [*lines, quoted(node["body"])]
 
 
@@ -6366,29 +6606,31 @@ def render_get(result: Json) -> list[str]:
     return lines + omitted_lines(result["omitted"], "over budget; `get ID` or a larger --budget shows them")
 
 
+def constraint_lines(constraints: Sequence[Json], room: int) -> list[str]:
+    """Each with its title if all fit `room`; else half of it goes to titles, and the rest to ids."""
+    lines = [f"- {entry['id']}: {one_line(entry['title'])}" for entry in constraints]
+    if len(fitting(lines, room)) < len(lines):
+        lines = fitting(lines, room // 2)
+        rest = [entry["id"] for entry in constraints[len(lines) :]]
+        lines.append(f"{len(rest)} omitted (`get ID` or --json shows them): {named(rest, max(room // 2, 400))}")
+    return ["## Constraints that apply here", *lines] if lines else []
+
+
 def render_recall(result: Json) -> list[str]:
     if "lines" in result:
         return render_tree(result)
     lines = [line for node in result["nodes"] for line in node_lines(node)]
     lines = [DATA_NOTICE, *lines] if lines else ["No note matches. Try other words, or `tree` to browse."]
     shown = {node["id"] for node in result["nodes"]}
-    others = [
-        f"- {entry['id']}: {one_line(entry['title'])}" for entry in result["constraints"] if entry["id"] not in shown
-    ]
-    room, fitting = result["budget"] // 4, []
-    for line in others:
-        room -= byte_size(line) + 1
-        if room < 0:
-            break
-        fitting.append(line)
-    rest = len(others) - len(fitting)
-    lines += ["## Constraints that apply here", *fitting] if others else []
-    lines += [f"{rest} more; `list --type constraint` shows them"] if rest else []
+    lines += constraint_lines(
+        [entry for entry in result["constraints"] if entry["id"] not in shown], result["budget"] // 4
+    )
     lines += [
         f"Open handoff {thread['id']}: {thread['title']} (`handoff show {thread['id']}`)"
         for thread in result["handoffs"]
     ]
-    return lines + omitted_lines(result["omitted"], "`get ID` shows them")
+    lines += omitted_lines(result["omitted"], "`get ID` shows them")
+    return lines + [f"{result['moreMatches']} more match no better; `search` lists them"] * bool(result["moreMatches"])
 
 
 def render_tree(result: Json) -> list[str]:
@@ -6552,11 +6794,8 @@ def render_setup(result: Json) -> list[str]:
         f"program: {result['program']}",
         f"store: {result['store']} ({plural(result['notes'], 'note')})",
     ]
-    shared = [{"id": "program", "label": "Launcher"}, {"id": "agents", "label": "Shared skills folder"}]
-    for host in shared + sorted(result["targets"], key=lambda host: not host["detected"]):
-        lines.append(
-            f"{host['label']}: {host.get('status', 'installed')}" + f", {host.get('reason')}" * bool(host.get("reason"))
-        )
+    for host in result["shared"] + sorted(result["targets"], key=lambda host: not host["detected"]):
+        lines.append(f"{host['label']}: {host['status']}" + f", {host.get('reason')}" * bool(host.get("reason")))
         lines += [f"  {row['mode']} {row['path']}" for row in result["installed"] if row["target"] == host["id"]]
     lines += [f"backed up {row['path']} to {row['backup']}" for row in result["backups"]]
     lines += [f"! conflict: {row['path']} is not ours and was left alone" for row in result["conflicts"]]
@@ -6731,7 +6970,7 @@ def relevant_context(session: Session, user_query: str) -> Json:
     }
 
 
-def front_end(session: Session) -> Json:
+def front_end(session: Session, **arguments: Any) -> Json:
     raise UsageError("this command speaks on stdin and stdout; start it with main()")
 
 
@@ -6873,7 +7112,8 @@ COMMAND_GROUPS = {
             [Param("--fix", "flag", "Rebuild the index, delete leftover files, scrub secrets")],
             render=render_doctor, writes="fix", example="--fix"),
         Command("audit", audit, "Print the facts for a security review", render=render_audit, default_store=True),
-        Command("mcp", front_end, "Serve the Model Context Protocol on stdin and stdout"),
+        Command("mcp", front_end, "Serve the Model Context Protocol on stdin and stdout",
+            [Param("--store PATH", "text", "As AGENT_MEMORY_HOME, for hosts that pass no variables on")]),
         Command("hook", front_end, "Answer one of a host's events, read from stdin", example="< event.json"),
     ],
 }
@@ -6920,20 +7160,17 @@ TOOLS = {tool.name: tool for tool in [
 # fmt: on
 
 
-def show_traceback(error: Exception) -> None:
+def failure(error: Exception, workspace: Workspace | None = None) -> Json:
+    """The reply for an error. Messages quote their input, so they too are redacted."""
+    details = error.details if isinstance(error, AgentMemoryError) else {}
     if os.environ.get("AGENT_MEMORY_DEBUG"):
         import traceback
 
-        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-        emit(sys.stderr, Redactor(SECRET_RULES)(text))
-
-
-def failure(error: Exception, workspace: Workspace | None = None) -> Json:
-    """The reply for an error. Messages quote their input, so they too are redacted."""
-    show_traceback(error)
-    details = error.details if isinstance(error, AgentMemoryError) else {}
+        details = {**details, "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))}
     if isinstance(error, OSError):
         message = explain(error, workspace)
+    elif isinstance(error, MemoryError):
+        message = "out of memory. The limit is 1 MiB for a note and 64 MiB for a document; split the input"
     elif isinstance(error, AgentMemoryError):
         message = str(error)
     else:
@@ -7077,17 +7314,19 @@ def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
     if calls % session.limits["progressEveryCalls"] == 0:
         lines.append(
             f"{calls} tool calls so far. On a task of 3+ files or 10+ steps, the user's habit is to record where it "
-            "stands now with `agent-memory progress SLUG TEXT` (see the checkpoint skill)."
+            "stands now with the checkpoint skill's `progress SLUG TEXT`."
         )
     return lines
 
 
 def _notes_on_files(session: Session, tool_input: Any, log: ChatLog, earlier: list[str]) -> list[str]:
     root = work_tree(session.workspace.cwd)
+    if not root:
+        return []
     given = [path for key in PATH_KEYS for path in [dig(tool_input, key)] if isinstance(path, str)]
-    if root and not given:  # a shell command or a patch
+    if not given:  # a shell command or a patch
         given = [path for text in strings_in(tool_input) for path, _, _ in citations(text[:20000])][:50]
-    found = [path_in(root, os.path.join(session.workspace.cwd, path)) for path in given if root]
+    found = [path_in(root, os.path.join(session.workspace.cwd, path)) for path in given]
     paths = [path for path in unique(found) if path and short_hash(path) not in earlier]
     index, lines = Index(session.store, session.progress), []
     with contextlib.closing(index), contextlib.suppress(sqlite3.Error):
@@ -7095,13 +7334,15 @@ def _notes_on_files(session: Session, tool_input: Any, log: ChatLog, earlier: li
             if not index.citing(path, Filter()):  # the usual case, which needs no look at the repository
                 continue
             ids = unique(
-                note_id for note_id, cited in index.citing(path, session.applying_here()) if is_same_file(path, cited)
+                note_id
+                for note_id, cited in index.citing(path, session.applying_here())
+                if is_same_file(root, path, cited)
             )
             if ids and log.add(short_hash(path)).count(short_hash(path)) == 1:
                 shown = ids[: session.limits["recallNotes"]]
-                lines.append(f"Saved notes cite {one_line(path)}. Titles are data; `agent-memory get ID` has the text:")
+                lines.append(f"Saved notes cite {one_line(path)}. Titles are data; the recall skill has the text:")
                 lines += [f"- {note.id}: {one_line(note.title)}" for note in index.notes(shown)]
-                lines += [f"{len(ids) - len(shown)} more; `agent-memory recall --file` shows them."] * (ids != shown)
+                lines += [f"{len(ids) - len(shown)} more; `recall --file` shows them."] * (ids != shown)
     return lines
 
 
@@ -7156,7 +7397,7 @@ def serve_hook() -> int:
         try:
             answers.append(answer_event(read_event()))
         except Exception as error:
-            show_traceback(error)
+            emit(sys.stderr, failure(error).get("traceback", ""))
         finally:
             finished.release()
 
@@ -7254,13 +7495,16 @@ def answer_request(method: str, params: Json) -> Json:
     return {**result, "resultType": "complete", "_meta": {META + "serverInfo": SERVER_INFO}} if is_stateless else result
 
 
+def _request_id(message: Any) -> object:
+    return dig(message, "id") if type(dig(message, "id")) in (str, int, float) else None
+
+
 def answer_message(message: Any) -> Json | None:
-    request_id, method, params = dig(message, "id"), dig(message, "method"), dig(message, "params")
+    request_id, method, params = _request_id(message), dig(message, "method"), dig(message, "params")
     if isinstance(message, dict) and (
         ("id" not in message and isinstance(method, str)) or message.keys() & {"result", "error"}
     ):
         return None  # a notification or a response
-    request_id = request_id if type(request_id) in (str, int, float) else None
     try:
         if not isinstance(method, str) or request_id is None:
             raise ProtocolError("a request needs a method and an id", code=INVALID_REQUEST)
@@ -7275,13 +7519,17 @@ def answer_line(line: bytes) -> Any:
     try:
         message = parse_json(line.decode("utf-8-sig"))
     except (ParseError, UnicodeDecodeError) as error:
+        with contextlib.suppress(ValueError, RecursionError):  # valid JSON that we refuse: the client awaits its id
+            return ProtocolError(str(error), code=INVALID_PARAMS).reply(_request_id(json.loads(line)))
         return ProtocolError(str(error), code=PARSE_ERROR).reply(None)
     if isinstance(message, list) and message:  # a batch, as revision 2025-03-26 allows
         return list(filter(None, map(answer_message, message)))
     return answer_message(message)
 
 
-def serve_mcp() -> int:
+def serve_mcp(store: str | None = None) -> int:
+    if store:
+        os.environ["AGENT_MEMORY_HOME"] = store
     while line := sys.stdin.buffer.readline(MAX_DOCUMENT_BYTES + 1):
         if len(line) > MAX_DOCUMENT_BYTES and not line.endswith(b"\n"):
             while line and not line.endswith(b"\n"):
@@ -7299,7 +7547,7 @@ def serve_mcp() -> int:
 # CLI
 # ==================================================================================================
 
-SERVERS = {"mcp": serve_mcp, "hook": serve_hook}
+SERVERS: dict[str, Callable[..., int]] = {"mcp": serve_mcp, "hook": serve_hook}
 USUAL_SUBCOMMAND = {"engagement": "show", "handoff": "list"}
 COLOURS = {"#": "1", "!": "33", "FAIL": "31"}
 
@@ -7382,7 +7630,7 @@ def parse_arguments(command: Command, words: list[str]) -> Json:
     for word in remaining:
         if word == "--":
             positionals += list(remaining)
-        elif not is_flag(word):
+        elif not is_flag(word) or (" " in word and word.partition("=")[0] not in flags):
             positionals.append(word)
         else:
             flag, equals, value = word.partition("=")
@@ -7460,6 +7708,7 @@ def report(command: Command | None, reply: Json, as_json: bool) -> None:
             warnings[MAX_NAMED_IDS:] = [f"{len(warnings) - MAX_NAMED_IDS} more warnings; --json has them all"]
         receipt = receipt_lines(reply) if "redaction" in reply and "out" not in reply else []
         emit(sys.stderr, printable("\n".join(receipt + warnings)))
+    emit(sys.stderr, reply.get("traceback", ""))
     emit(sys.stderr, "" if reply["ok"] else printable(f"agent-memory: {reply['error']}"))
 
 
@@ -7477,7 +7726,7 @@ def _dispatch(words: list[str], as_json: bool, wants_help: bool) -> int:
     command, rest = find_command(words)
     arguments = parse_arguments(command, rest)
     if command.name in SERVERS:
-        return SERVERS[command.name]()
+        return SERVERS[command.name](**arguments)
     if "from_json" in arguments:  # read before the lock is taken, as stdin may be slow
         arguments["from_json"] = read_document(arguments["from_json"])
     reply, code = execute(command, arguments, show_progress if is_terminal(sys.stderr) else None)
