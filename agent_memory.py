@@ -702,7 +702,7 @@ class FlowReader:
             return self._quoted(at)
         stop = regex(r"[,\]}:]|\Z" if is_key else r"[,\]}]|\s#\s|\Z").search(self.source, at)
         end = stop.start() if stop else at
-        text = one_line(self.source[at:end])
+        text = " ".join(filter(None, map(str.strip, self.source[at:end].split("\n"))))
         return None if text in YAML_NULLS else text, end
 
     def _skip(self, at: int) -> int:
@@ -1310,6 +1310,7 @@ MAX_NOTE_BYTES = MIB
 MAX_FILE_BYTES = 4 * MIB  # room for frontmatter, and for placeholders longer than what they replace
 MAX_TITLE = 300
 MAX_ID = 100
+MAX_LIST_ITEMS = 20000
 MARKERS_KEY = "conflict_markers"
 WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
@@ -1653,7 +1654,7 @@ def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = Non
         given["id"] = slug(given["id"], MAX_ID - 10)
     values, errors = read_values(given, FIELDS)
     if "edges" in errors:  # one mistyped edge does not cut the others
-        usable = [item for item in as_list(given["edges"]) if not read_values({"edges": item}, FIELDS)[1]]
+        usable = [item for item in as_list(given["edges"]) if not read_values({"edges": [item]}, FIELDS)[1]]
         values["edges"] = as_edges(usable)
     for key in unique([*errors, *["edges"] * bool(edge_extras(given.get("edges")))]):
         # Kept as a comment, so that a rewrite does not lose it.
@@ -2083,6 +2084,12 @@ def path_in(root: str, path: str) -> str | None:
         return None
     relative = os.path.relpath(os.path.realpath(full), root).replace(os.sep, "/")
     return None if ".git" in relative.lower().split("/") else relative
+
+
+def still_cited(note: Note) -> list[Json]:
+    """A note's anchors, less those whose citation was taken out by hand."""
+    text = f"{note.title}\n{note.body}".lower() if note.anchors else ""
+    return [anchor for anchor in note.anchors if anchor["path"].rpartition("/")[2].lower() in text]
 
 
 class CitedFile:
@@ -2603,7 +2610,7 @@ def labels_of(note: Note) -> set[tuple[str, str]]:
         labels.update([("content", note.content_hash()[:24]), ("title", title_label(note.title))])
         labels.update(("active-repo", name) for name in note.repos)
         cited = [path for path, _, _ in citations(f"{note.title}\n{note.body}")]
-        paths = [path.lower() for path in cited + [anchor["path"] for anchor in note.anchors]]
+        paths = [path.lower() for path in cited + [anchor["path"] for anchor in still_cited(note)]]
         labels.update(("cites", f"{path.rpartition('/')[2]}/{path}") for path in paths)
     return labels
 
@@ -3260,7 +3267,7 @@ def assess(session: Session, note: Note) -> tuple[Json | None, list[Json]]:
     """A note's `stale` verdict here, and the state of each of its anchors."""
     names, tree = session.names_here(note), session.working_tree
     anchors = []
-    for anchor in note.anchors:
+    for anchor in still_cited(note):
         status, line = tree.check(anchor) if tree and anchor["repo"] in names else ("unknown", anchor.get("line"))
         anchors.append({"path": anchor["path"], "line": line, "status": status})
     broken = [anchor for anchor in anchors if anchor["status"] in ("changed", "deleted")]
@@ -3948,15 +3955,19 @@ def records_in(document: Any) -> list[Any]:
     return nodes if isinstance(nodes, list) else [nodes]
 
 
-def _oversize(given: Json) -> list[str]:
-    errors = []
-    if sum(map(byte_size, strings_in(list(given.values())))) > MAX_NOTE_BYTES + 2 * (MAX_TITLE + MAX_ID) or (
-        byte_size(str(given.get("body", ""))) > MAX_NOTE_BYTES
-    ):
-        errors.append(f"the note is over the limit of {MAX_NOTE_BYTES // MIB} MiB; split it")
-    if len(str(given.get("title", "")).strip()) > MAX_TITLE:
-        errors.append(f"title is over the limit of {MAX_TITLE} characters; move the rest to the body")
-    return errors
+def _oversize(given: Json) -> dict[str, str]:
+    """What is wrong with each field that is too large. These are refused before the scan, which takes time."""
+    sizes = {name: sum(map(byte_size, strings_in(value))) for name, value in given.items()}
+    faults = {}
+    if sizes.get("body", 0) > MAX_NOTE_BYTES or sum(sizes.values()) > MAX_NOTE_BYTES + 2 * (MAX_TITLE + MAX_ID):
+        too_much = f"the note is over the limit of {MAX_NOTE_BYTES // MIB} MiB; split it"
+        faults = {name: too_much for name in sizes if sizes[name] > 2 * MAX_TITLE} or dict.fromkeys(sizes, too_much)
+    for name, value in given.items():
+        if name == "title" and len(str(value).strip()) > MAX_TITLE:
+            faults[name] = f"title is over the limit of {MAX_TITLE} characters; move the rest to the body"
+        elif name in INPUT_FIELDS and isinstance(value, list) and len(value) > MAX_LIST_ITEMS:
+            faults[name] = f"{name} is over the limit of {MAX_LIST_ITEMS} items; split the note"
+    return faults
 
 
 def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list[str]]:
@@ -3964,14 +3975,15 @@ def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list
     if not isinstance(record, dict):
         return {}, ["a note must be a JSON object with id, type, title and body"]
     given = lower_keys(record)
-    errors = _oversize(given)
-    if errors and "MiB" in errors[0]:  # refused before the scan, which takes time
-        return read_record(session, {"id": str(given.get("id"))[:MAX_TITLE]}, tally)[0], errors
-    errors += ["a field is given twice, in different case; keep one"] * (len(given) < len(record))
+    too_large = _oversize(given)
+    twice = [name.strip().lower() for name, value in record.items() if given[name.strip().lower()] != value]
+    errors = [f"{name} is given twice, in different case; keep one" for name in twice if name in INPUT_FIELDS]
+    given = {name: value for name, value in given.items() if name not in too_large}
     raw_body = given.pop("body", None)
     given = session.redact.fields(given, tally)
     given["body"] = session.redact.data(raw_body, tally)
     values, faults = read_values(given, INPUT_FIELDS)
+    faults.update(too_large)
     previous = session.index.note(values["id"]) if "id" in values else None
     if values.get("body") and len(values["body"].split(maxsplit=1)) == 1:
         whole = (previous or Note()).but(**values)
@@ -3979,7 +3991,7 @@ def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list
     for name in ("id", "type", "title", "body"):
         if not values.get(name) and name not in faults and (not previous or given.get(name) is not None):
             faults[name] = f"{name} is required"
-    errors += faults.values()
+    errors += unique(faults.values())
     if values.get("id") in [values.get("supersedes", ""), *(edge["dst"] for edge in values.get("edges", []))]:
         errors.append("a note cannot link to or supersede itself; remove that edge")
     if errors and values.get("scope") == "repo" and not (values.get("repos") or previous or session.here):
@@ -4761,6 +4773,14 @@ def _previous_session(saved: list[tuple[str, str, str]], room: int) -> tuple[lis
     return [blocks[position] for position in sorted(blocks) if blocks[position]], omitted
 
 
+def _memory_line(session: Session, note: Note, room: int) -> str:
+    stale, body = assess(session, note)[0], one_line(note.body)
+    body = body if byte_size(body) <= room else f"{fit(body, room)} (`get` has the rest)"
+    text = body if body.startswith(note.title.rstrip("…")) else f"{one_line(note.title)}: {body}"
+    marks = " (inferred)" * (note.confidence == "inferred")
+    return printable(f"- {note.type} {note.id}{marks}: {text}" + (f" [{one_line(stale['note'])}]" if stale else ""))
+
+
 def chat_context(session: Session, budget: int | None = None) -> Json:
     """What a new chat reads first. `text` never exceeds the budget."""
     index, budget = session.index, session.limits["contextBytes"] if budget is None else budget
@@ -4774,13 +4794,10 @@ def chat_context(session: Session, budget: int | None = None) -> Json:
     room = budget - byte_size("\n".join(opening)) - 240 - naming  # kept for the second header and what is omitted
     blocks, cut = _previous_session(saved, max(room - min(room // 2, len(ids) * 300), 0))
     room -= sum(byte_size(block) + 1 for block in blocks)
-    lines, shown = [], []
+    lines: list[str] = []
+    shown = []
     for note in index.notes(ids):
-        stale = assess(session, note)[0]
-        body = shorten(note.body[:2000], session.limits["snippetChars"])
-        text = body if body.startswith(note.title.rstrip("…")) else f"{note.title}: {body}"
-        line = printable(f"- {note.type} {note.id}{' (inferred)' * (note.confidence == 'inferred')}: {one_line(text)}")
-        line += f" [{stale['note']}]" if stale else ""
+        line = _memory_line(session, note, max(session.limits["snippetChars"], room // (len(ids) - len(lines)) - 250))
         room -= byte_size(line) + 1
         if room < 0:
             break
@@ -5303,10 +5320,10 @@ def purge_engagement(session: Session, name: str, yes: bool = False) -> Json:
 
 VIEW_STYLE = """
 :root { color-scheme: light dark; --paper: #fff; --panel: #f4f5f7; --ink: #1c2128; --soft: #57606a; --line: #d0d7de;
-  --warn: #a32100; --constraint: #b3261e; --decision: #0b5cc4; --convention: #176f2c; --system: #7038c8;
+  --warn: #ffd75e; --constraint: #b3261e; --decision: #0b5cc4; --convention: #176f2c; --system: #7038c8;
   --fact: #805600 }
 @media (prefers-color-scheme: dark) { :root { --paper: #15181d; --panel: #1f242b; --ink: #e6e9ee; --soft: #a3adba;
-  --line: #3d444d; --warn: #ffab85; --constraint: #ff8f87; --decision: #79b8ff; --convention: #6fd388;
+  --line: #3d444d; --constraint: #ff8f87; --decision: #79b8ff; --convention: #6fd388;
   --system: #c9a5ff; --fact: #e6bd58 } }
 * { box-sizing: border-box }
 body { margin: 0; height: 100vh; display: grid; grid-template: auto 1fr / minmax(16rem, 25rem) 1fr;
@@ -5315,7 +5332,8 @@ header { grid-column: 1 / -1; display: flex; flex-wrap: wrap; gap: .5rem .8rem; 
   padding: .6rem 1rem; background: var(--panel); border-bottom: 1px solid var(--line) }
 h1 { font-size: 1.05rem; margin: 0 } h2 { margin: .2rem 0; line-height: 1.25 }
 h3 { margin: 1.5rem 0 0; font-size: 1rem }
-input, select { font: inherit; padding: .3rem .5rem; max-width: 14rem }
+input, select { font: inherit; color: inherit; background: var(--paper); border: 1px solid var(--line);
+  padding: .3rem .5rem; max-width: 14rem }
 #search { flex: 1; min-width: 10rem; max-width: none }
 nav, main { overflow: auto; overflow-wrap: anywhere } nav { border-right: 1px solid var(--line) }
 main { padding: 1rem 2rem }
@@ -5323,15 +5341,17 @@ nav a { display: block; padding: .5rem 1rem; border-bottom: 1px solid var(--line
   text-decoration: none; content-visibility: auto; contain-intrinsic-size: auto 4rem }
 nav a:hover, nav a[aria-current] { background: var(--panel); box-shadow: inset 3px 0 var(--decision) }
 main a { color: var(--decision) } small { display: block; color: var(--soft) }
-.stale { color: var(--warn); font-weight: 600 }
-p.stale { border: 1px solid; border-radius: 6px; padding: .4rem .8rem }
-pre { white-space: pre-wrap; font: inherit; max-width: 50rem }
-svg { width: 100%; max-width: 54rem } line { stroke: var(--line); stroke-width: 2 }
+.stale { background: var(--warn); color: #2b1d00; border-radius: 6px; padding: 0 .4rem; font-weight: 600 }
+span.stale { white-space: nowrap } p.stale { padding: .4rem .8rem } ::placeholder { color: var(--soft) }
+pre { white-space: pre-wrap; font: inherit; max-width: 50rem } code { background: var(--panel); font-size: .95em }
+code.block { display: block; padding: .5rem .8rem } header small:last-child { flex-basis: 100% }
+svg { width: 100%; min-width: 40rem; max-width: 54rem } line { stroke: var(--line); stroke-width: 2 }
 svg a:hover text { text-decoration: underline }
 text { fill: var(--ink); font-size: 13px; text-anchor: middle; paint-order: stroke;
   stroke: var(--paper); stroke-width: 4 }
 text.relation { fill: var(--soft); font-size: 11px }
-@media (max-width: 44rem) { body { grid-template: auto 35vh 1fr / 1fr } main { padding: 1rem } }
+@media (max-width: 44rem) { body { grid-template: auto 35vh 1fr / minmax(0, 1fr) }
+  main { padding: 1rem; border-top: 2px solid var(--line) } }
 """
 VIEW_SCRIPT = """
 const get = id => document.getElementById(id), notes = JSON.parse(get("notes").textContent);
@@ -5350,14 +5370,20 @@ function facts(note) {
     note.archived && "archived"];
   type.style.color = `var(--${note.type})`;
   return make("small", {}, type, " · " + parts.filter(Boolean).join(" · "),
-    note.stale && make("span", {class: "stale"}, " · may be out of date"));
+    " ", note.stale && make("span", {class: "stale"}, "may be out of date"));
+}
+function markdown(text) {  // only code and bold: the rest reads well as it is
+  return text.split(/(^```.*\\n[^]*?^```$|`[^`\\n]+`|\\*\\*[^*\\n]+\\*\\*)/m).map((part, at) => at % 2 === 0 ? part
+    : part.startsWith("```") ? make("code", {class: "block"}, part.slice(part.indexOf("\\n") + 1, -3))
+    : part[0] === "`" ? make("code", {}, part.slice(1, -1)) : make("b", {}, part.slice(2, -2)));
 }
 function graph(note) {
-  const around = note.links.slice(0, DRAWN), height = around.length > 2 ? 400 : 110, middle = height / 2 - 10;
+  const around = note.links.slice(0, DRAWN), height = around.length > 2 ? 410 : 110, middle = height / 2;
   const picture = make("svg:svg", {viewBox: `0 0 860 ${height}`, role: "img", "aria-label": "Linked notes"});
   const dot = (shown, x, y, r) => make("svg:a", {href: "#" + shown.id}, make("svg:title", {}, shown.title),
-    make("svg:circle", {cx: x, cy: y, r, fill: `var(--${shown.type})`}),
-    make("svg:text", {x, y: y + r + 16}, cut(shown.title, 28)));
+    make("svg:circle", {cx: x, cy: y, r, fill: `var(--${shown.type})`, opacity: shown.archived ? .4 : 1,
+      stroke: shown.stale ? "var(--warn)" : "none", "stroke-width": 5}),
+    make("svg:text", {x, y: y < middle - 1 ? y - r - 8 : y + r + 16}, cut(shown.title, 28)));
   around.forEach((link, at) => {
     const angle = 2 * Math.PI * at / around.length, x = 430 + 320 * Math.cos(angle), y = middle + 165 * Math.sin(angle);
     picture.prepend(make("svg:line", {x1: 430, y1: middle, x2: x, y2: y}));
@@ -5375,9 +5401,10 @@ function show() {
   const links = note.links.map(link =>
     make("li", {}, link.words + " ", make("a", {href: "#" + link.note.id}, link.note.title)));
   get("note").replaceChildren(make("article", {}, facts(note), make("h2", {}, note.title),
-    note.stale && make("p", {class: "stale"}, note.stale), make("pre", {}, note.body),
+    note.stale && make("p", {class: "stale"}, note.stale), make("pre", {}, ...markdown(note.body)),
     make("small", {}, [note.path, ...note.tags.map(tag => "#" + tag)].join(" · ")),
-    ...(links.length ? [make("h3", {}, "Linked notes"), graph(note), make("ul", {}, ...links)] : [])));
+    ...(links.length ? [make("h3", {}, "Linked notes"), graph(note), make("ul", {}, ...links)] : []),
+    links.length > DRAWN && make("small", {}, `The picture shows ${DRAWN} of these ${links.length} links.`)));
   get("note").scrollTop = 0;
 }
 function filter() {
@@ -5417,7 +5444,8 @@ VIEW_PAGE = """<!doctype html>
 <select id="repo" aria-label="Repository"><option value="">All repositories</option></select>
 <select id="type" aria-label="Type"><option value="">All types</option></select>
 <label><input id="stale" type="checkbox"> Only out of date</label>
-<label><input id="archived" type="checkbox"> Archived too</label><small id="count" role="status"></small></header>
+<label><input id="archived" type="checkbox"> Archived too</label><small id="count" role="status"></small>
+<small>{about}</small></header>
 <nav id="list" aria-label="Notes"></nav><main id="note"><noscript>This page needs JavaScript.</noscript></main>
 <script id="notes" type="application/json">{notes}</script><script>{script}</script></body></html>
 """
@@ -5437,8 +5465,17 @@ def write_view(session: Session, out: str | None = None) -> Json:
             {**{name: getattr(note, name) for name in VIEW_FIELDS}, "edges": edges, "stale": stale and stale["note"]}
         )
     digest = binascii.b2a_base64(bytes.fromhex(sha256(VIEW_SCRIPT.encode())), newline=False).decode()
+    about = f"Made {timestamp()[:10]}. " + (
+        f"Notes of {session.here.name} were checked against its code; others were not."
+        if session.here
+        else "Notes were not checked against code. For that, make this page from inside a repository."
+    )
     page = VIEW_PAGE.format(
-        digest=digest, style=VIEW_STYLE, script=VIEW_SCRIPT, notes=to_json(notes).replace("<", "\\u003c")
+        about=about.replace("&", "&amp;").replace("<", "&lt;"),
+        digest=digest,
+        style=VIEW_STYLE,
+        script=VIEW_SCRIPT,
+        notes=to_json(notes).replace("<", "\\u003c"),
     )
     if not out:
         session.store.create()
@@ -6098,6 +6135,7 @@ def _digest_file(target: Target) -> str | None:
 def read_receipt(layout: Layout) -> tuple[list[str], list[dict[str, str]]]:
     """What was empty before `setup` filled it, and the hosts' variables in each run, this one last."""
     receipt = read_mapping(layout.receipt)
+    receipt = receipt if receipt.get("home") == layout.home else {}  # else it was copied from another
     earlier = [run for run in as_list(receipt.get("overrides")) if isinstance(run, dict) and run != layout.overrides]
     return list(strings_in(receipt.get("kept"))), [*earlier, layout.overrides]
 
@@ -6233,9 +6271,8 @@ def setup(session: Session, hooks: bool = False, mcp: bool = False, dry_run: boo
     others = [path for path in others if not _is_users_own(path, report["conflicts"])]
     skill_paths = unique(others + installer.digest_files)
     if not dry_run:
-        write_atomically(
-            layout.receipt, json.dumps({"kept": unique(installer.kept), "overrides": installer.runs}).encode()
-        )
+        receipt = {"home": layout.home, "kept": unique(installer.kept), "overrides": installer.runs}
+        write_atomically(layout.receipt, json.dumps(receipt).encode())
         save_skill_paths(session, skill_paths)
         init_store(session)
     failures = "; ".join(unique(f"{row['label']}: {row['error']}" for row in report["failed"][:1]))

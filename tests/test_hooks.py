@@ -103,7 +103,7 @@ class ChatStart(Hooks):
         self.ok("index")
         text = self.said()
         self.assertLess(len(text.encode()), 10000)
-        self.assertIn(f"{501 - text.count('- constraint')} more", text)
+        self.assertIn(f"{501 - text.count('- constraint')} omitted", text)
         self.assertIn("[Previous session]", text)
 
     def test_the_events_folder_chooses_the_engagement_and_a_bad_marker_gives_nothing(self):

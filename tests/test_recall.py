@@ -124,10 +124,12 @@ class Budget(Case):
         self.configure(getBudgetBytes=10)
         self.assertEqual(len(self.ok("recall", "quota")["omitted"]), 2)
 
-    def test_every_equally_good_match_is_returned_or_named(self):
+    def test_every_equally_good_match_is_returned_named_or_counted(self):
         written = self.write_matches(50)
         reply = self.ok("recall", "quota")
-        self.assertEqual(sorted(ids(reply["nodes"] + reply["omitted"])), sorted(written))
+        listed = ids(reply["nodes"] + reply["omitted"])
+        self.assertEqual(len(set(listed) & set(written)) + reply["moreMatches"], 50)
+        self.assertIn(f"{50 - len(listed)} more match no better; `search`", self.text("recall", "quota"))
 
     def test_constraints_that_do_not_fit_are_still_named(self):
         rules = [

@@ -112,10 +112,12 @@ class Registering(Settings):
         settings["mcpServers"]["agent-memory"]["env"] = {"AGENT_MEMORY_ENGAGEMENT": "acme"}
         self.save(".cursor/mcp.json", settings)
         self.install("--mcp", env={"AGENT_MEMORY_HOME": self.scratch / "moved"})
-        self.assertEqual(
-            self.load(".cursor/mcp.json")["mcpServers"]["agent-memory"]["env"],
-            {"AGENT_MEMORY_ENGAGEMENT": "acme", "AGENT_MEMORY_HOME": str(self.scratch / "moved")},
-        )
+        server = self.load(".cursor/mcp.json")["mcpServers"]["agent-memory"]
+        self.assertEqual(server["env"], {"AGENT_MEMORY_ENGAGEMENT": "acme"})
+        call = {"name": "store_memory", "arguments": {"key": "lunch", "content": "At noon."}}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+        self.spawn([server["command"], *server["args"]], stdin=request, env=server["env"])
+        self.assertTrue((self.scratch / "moved" / "engagements" / "acme" / "notes" / "fact" / "lunch.md").exists())
 
     def test_a_plain_setup_points_earlier_entries_at_the_present_python(self):
         self.have(*EVERY_TOOL)
@@ -287,7 +289,8 @@ class Toml(Settings):
         moved = {"AGENT_MEMORY_HOME": str(self.scratch / "moved")}
         self.install("--mcp", env=moved)
         server = tomllib.loads(read(self.path))["mcp_servers"]["agent-memory"]
-        self.assertEqual((server["startup_timeout_sec"], server["env"]), (20, {"MINE": "1", **moved}))
+        self.assertEqual((server["startup_timeout_sec"], server["env"]), (20, {"MINE": "1"}))
+        self.assertEqual(server["args"][-2:], ["--store", moved["AGENT_MEMORY_HOME"]])
         self.assertNotIn("gone", server["command"])
         self.ok("uninstall", env=moved)
         self.assertEqual(tomllib.loads(read(self.path)), {"model": "big", "tui": {"theme": "dark"}})

@@ -1,0 +1,204 @@
+"""Cold processes of the installed command, timed in turn with the bare interpreter and, if given, a peer."""
+
+import argparse
+import itertools
+import json
+import os
+import platform
+import random
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from support import PYZ, Sandbox, note, put, remove_tree
+
+import agent_memory
+
+FLOOR = [sys.executable, "-IS", "-c", "import sqlite3, json"]
+COMMITS = 500
+SOURCE_FILES = 50
+HUB_LINKS = 2000
+TYPE_SHARES = {"constraint": 1, "decision": 8, "convention": 4, "system": 7}
+SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aiou"]
+VOCABULARY = random.Random(0).sample(["".join(parts) for parts in itertools.product(SYLLABLES, repeat=3)], 20000)
+ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(VOCABULARY))))
+QUESTION = "why is the " + " ".join(VOCABULARY[rank] for rank in (20, 150, 900))  # common, middling and rare
+
+
+def words(rng, count):
+    return " ".join(rng.choices(VOCABULARY, cum_weights=ZIPF, k=count))
+
+
+def seeded_note(rng, number, size, commits):
+    """About 70 words, two links and one of 20 commits. One in five cites code, and one in ten is global."""
+    targets = {rng.randrange(size) for _ in range(2)} - {number}
+    citation = f" See src/module{number % SOURCE_FILES}.py:{rng.randint(1, 200)}." * (number % 5 == 0)
+    return agent_memory.Note(
+        id=f"note-{number}",
+        type=rng.choices(list(TYPE_SHARES), TYPE_SHARES.values())[0],
+        title=words(rng, 6),
+        body=". ".join(words(rng, 10) for _ in range(6)) + "." + citation,
+        edges=[{"rel": "depends-on", "dst": f"note-{target}"} for target in sorted(targets)],
+        **dict.fromkeys(("created", "updated", "accessed"), agent_memory.timestamp()),
+        **({"scope": "repo", "repos": ["api"], "captured_sha": rng.choice(commits)} if number % 10 else {}),
+    )
+
+
+class Bench(Sandbox):
+    """An installation with a seeded store, and a 500-commit repository to run in."""
+
+    def __init__(self, size, peer):
+        self.open_sandbox()
+        self.size, self.peer = size, peer
+        source = "".join(f"value_{line} = {line}\n" for line in range(200))
+        self.cwd = self.repo("api", {f"src/module{number}.py": source for number in range(SOURCE_FILES)})
+        self.cwd.advance(COMMITS - 1)
+        commits, rng, tree = self.cwd.git("rev-list", "HEAD").split()[::25], random.Random(size), os.fspath(self.cwd)
+        working_tree = agent_memory.WorkingTree(tree)
+        for number in range(size):
+            seeded = seeded_note(rng, number, size, commits)
+            cited = working_tree.cited(seeded.body, tree) if seeded.repos else []
+            seeded.anchors = [working_tree.anchor(*place, "api") for place in cited]
+            put(self.store / "notes" / seeded.type / f"{seeded.id}.md", agent_memory.render_note(seeded))
+        if peer:
+            shutil.copytree(self.store, self.scratch / "peer-store")
+            self.run([*peer, "index"], env=self.peer_env())
+        (self.home / ".claude").mkdir()
+        assert self.pyz("setup", "--hooks").code == 0
+        self.ours = [str(self.launcher)] if os.name == "posix" else [f"{self.launcher}.cmd"]
+
+    def peer_env(self):
+        return {"AGENT_MEMORY_HOME": str(self.scratch / "peer-store")}
+
+    def run(self, command, stdin=b"", env=None):
+        """Milliseconds for one process, which must succeed."""
+        started = time.perf_counter()
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=self.cwd, env={**self.env, **(env or {})})
+        assert done.returncode == 0, (command, done.stderr[-500:])
+        return (time.perf_counter() - started) * 1000
+
+    def peak_megabytes(self, command, stdin):
+        """Measured from a small parent, because a child's peak starts at its parent's size."""
+        probe = (
+            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        peak = int(self.spawn([sys.executable, "-IS", "-c", probe, *command], stdin).out)
+        return peak / 1024 ** (2 if sys.platform == "darwin" else 1)
+
+    def row(self, label, arguments, runs, stdin=lambda run: b"", program=None, compare=False):
+        """Print and return the median. The first round only warms the system's caches."""
+        command = [*(program or self.ours), *arguments]
+        floors, ours, theirs = [], [], []
+        for run in range(runs + 1):
+            floors.append(self.run(FLOOR))
+            ours.append(self.run(command, stdin(run)))
+            if compare and self.peer:
+                given = [
+                    str(put(self.scratch / "input.json", stdin(run))) if word == "-" else word for word in arguments
+                ]
+                theirs.append(self.run([*self.peer, *given], env=self.peer_env()))
+        floor, taken = median(floors[1:]), median(ours[1:])
+        peak = f"{self.peak_megabytes(command, stdin(runs + 1)):.0f}" if os.name == "posix" else "-"
+        peer = f"{median(theirs[1:]):>10.0f}{median(theirs[1:]) / floor:>9.1f}" if theirs else ""
+        print(f"{self.size:>7}  {label:<26}{floor:>7.1f}{taken:>9.1f}{taken / floor:>9.2f}{peak:>9}{peer}", flush=True)
+        return taken
+
+    def new_note(self, run):
+        rng = random.Random(f"new {run}")
+        return json.dumps(
+            note(f"new-{run}", title=words(rng, 6), body=words(rng, 60) + " See src/module1.py:40.")
+        ).encode()
+
+    def everyday_rows(self, runs):
+        self.row("search", ["search", QUESTION], runs, compare=True)
+        self.row("get", ["get", "note-7"], runs, compare=True)
+        self.row("write", ["write", "--from-json", "-"], runs, self.new_note, compare=True)
+        self.row("tree", ["tree"], runs, compare=True)
+        self.row("recall", ["recall", QUESTION], runs)
+
+    def hook_rows(self, runs):
+        filler = json.dumps({"type": "user", "message": {"content": "x" * 1000}}) + "\n"
+        usage = json.dumps({"type": "assistant", "message": {"usage": {"input_tokens": 1000}}}) + "\n"
+        transcript = put(self.scratch / "transcript.jsonl", filler * (10**8 // len(filler)) + usage)
+        self.configure(progressEveryCalls=10**6, skillPaths=[])
+        for label, event in {
+            "hook: prompt, 100 MB": {"hook_event_name": "UserPromptSubmit"},
+            "hook: tool": {"hook_event_name": "PostToolUse", "tool_input": {"file_path": "src/uncited.py"}},
+        }.items():
+            payload = json.dumps({"session_id": "s", "transcript_path": str(transcript), **event}).encode()
+            assert self.spawn([*self.ours, "hook"], payload, env={"AGENT_MEMORY_DEBUG": 1}).out == ""
+            self.row(label, ["hook"], runs, lambda run, payload=payload: payload)
+
+    def upkeep_rows(self):
+        self.row("index", ["index"], 3, compare=True)
+        self.row("compact", ["compact"], 3, compare=True)
+        edges = [{"rel": "depends-on", "dst": f"note-{number}"} for number in range(HUB_LINKS)]
+        self.write(note("hub", edges=edges))
+        self.row("get --depth 16, hub", ["get", "hub", "--depth", "16"], 5)
+
+    def server_row(self, runs):
+        call = {"name": "search_memory", "arguments": {"query": QUESTION}}
+        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}).encode() + b"\n"
+        floors, calls = [], []
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen([*self.ours, "mcp"], cwd=self.cwd, env=self.env, **pipes) as server:
+            replies = open(server.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
+            for _ in range(runs + 1):
+                floors.append(self.run(FLOOR))
+                started = time.perf_counter()
+                server.stdin.write(request)
+                reply = replies.readline()
+                calls.append((time.perf_counter() - started) * 1000)
+                assert json.loads(json.loads(reply)["result"]["content"][0]["text"])["results"]
+        floor, taken = median(floors[1:]), median(calls[1:])
+        print(f"{self.size:>7}  {'search_memory, warm':<26}{floor:>7.1f}{taken:>9.1f}{taken / floor:>9.2f}", flush=True)
+
+
+def import_seconds(count):
+    rng, times = random.Random(count), []
+    memories = [{"key": f"memory {number}", "content": words(rng, 20)} for number in range(count)]
+    for _ in range(3):
+        box = Sandbox().open_sandbox()
+        path = put(box.scratch / "memories.json", json.dumps({"memories": memories}))
+        started = time.perf_counter()
+        assert box.ok("import", path)["imported"] == count
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 10000, 100000])
+    parser.add_argument("--peer", type=shlex.split, help="the command that starts @vib795/agent-memory")
+    arguments = parser.parse_args()
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {machine}")
+    peer_columns = f"{'peer ms':>10}{'x floor':>9}" if arguments.peer else ""
+    print(f"{'notes':>7}  {'command':<26}{'floor':>7}{'ms':>9}{'x floor':>9}{'peak MB':>9}{peer_columns}")
+    for size in arguments.sizes:
+        bench, runs = Bench(size, arguments.peer), 31 if size <= 1000 else 15 if size <= 10000 else 5
+        bench.everyday_rows(runs)
+        if size == 1000:
+            bench.row("search, from the .pyz", ["search", QUESTION], 11, program=[sys.executable, str(PYZ)])
+            bench.server_row(runs)
+        if size == 10000:
+            bench.hook_rows(runs)
+            bench.upkeep_rows()
+        if size == 100000:
+            bench.row("index", ["index"], 1)
+            bench.row("compact", ["compact"], 3)
+        remove_tree(bench.scratch)
+    if 10000 in arguments.sizes:
+        small, large = import_seconds(1000), import_seconds(10000)
+        print(f"import: 1,000 memories {small:.2f} s, 10,000 {large:.2f} s, {large / small:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()
