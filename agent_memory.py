@@ -81,6 +81,7 @@ __all__ = ["AgentMemoryError", "call", "main"]
 # ==================================================================================================
 
 WINDOWS = sys.platform == "win32"
+BINARY = getattr(os, "O_BINARY", 0)
 MIB = 1024 * 1024
 DAY = 86400
 MAX_DOCUMENT_BYTES = 64 * MIB
@@ -187,6 +188,7 @@ def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
+@functools.lru_cache(64)  # a note's three times are often one
 def parse_time(text: str) -> str | None:
     """An ISO-like date or time in our one form, in UTC."""
     match = regex(
@@ -291,12 +293,14 @@ def lower_keys(mapping: Json) -> Json:
     return {key.strip().lower(): value for key, value in mapping.items()}
 
 
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, (dict, list)):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from strings_in(item)
+def strings_in(value: Any) -> list[str]:
+    found, queue = [], [value]
+    for item in queue:
+        if isinstance(item, str):
+            found.append(item)
+        elif isinstance(item, (dict, list)):
+            queue += [*item, *item.values()] if isinstance(item, dict) else item
+    return found
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -310,9 +314,15 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        data = file.read(-1 if size else limit + 1) if size <= limit else b""  # a pipe has no size
+    descriptor = os.open(path, os.O_RDONLY | BINARY)  # a file object would double the time for a note
+    try:
+        size, data = os.fstat(descriptor).st_size, b""
+        while max(size, len(data)) <= limit and (chunk := os.read(descriptor, size or MIB)):  # a pipe has no size
+            data += chunk
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+    finally:
+        os.close(descriptor)
     if max(size, len(data)) > limit:
         raise ParseError(f"the file is over the limit of {limit // MIB} MiB; split it")
     return data
@@ -558,7 +568,7 @@ def split_document(text: str) -> tuple[list[Entry], str]:
     opening = regex(r"\s*---[ \t]*\n").match(text)
     if not opening:
         return [], text
-    closing = regex(r"(?m)^(?:---|\.\.\.)[ \t]*$").search(text, opening.end())
+    closing = regex(r"(?m)\n(?:---|\.\.\.)[ \t]*$").search(text, opening.end() - 1)
     first = text.count("\n", 0, opening.end()) + 1
     lines = text[opening.end() : closing.start() if closing else None].split("\n")
     content = next((line.strip() for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
@@ -576,14 +586,17 @@ def _split_entries(lines: list[str], first: int) -> list[Entry]:
     entries: list[Entry] = []
     waiting: list[str] = []  # comments and blank lines; what follows decides whose they are
     margin = next((_indent(line) for line in lines if line.strip() and line.lstrip()[0] != "#"), 0)
+    as_key, as_cramped_key = regex(KEY_LINE).fullmatch, regex(r"(\w+):(?!//)(.*)").fullmatch
     for number, line in enumerate(lines, first):
         line = line[min(margin, _indent(line)) :] if margin else line
-        if not line.strip() or line[0] == "#" or (not entries and line.lstrip()[0] == "#"):
+        match = as_key(line) or as_cramped_key(line)
+        if match:
+            entries.append(
+                Entry(match[1], match[2] or "", number, [line], waiting and list(filter(str.strip, waiting)))
+            )
+        elif not line.strip() or line[0] == "#" or (not entries and line.lstrip()[0] == "#"):
             waiting.append(line)
             continue
-        match = regex(KEY_LINE).fullmatch(line) or regex(r"(\w+):(?!//)(.*)").fullmatch(line)
-        if match:
-            entries.append(Entry(match[1], match[2] or "", number, [line], list(filter(str.strip, waiting))))
         elif entries and line[0] in " \t-]}":
             entries[-1].lines += [*waiting, line]
         else:
@@ -612,7 +625,7 @@ class YamlReader:
     def value(self, head: str, rest: list[tuple[int, str]], line: int, depth: int) -> Any:
         _check_nesting(depth, line)
         head = head.strip()
-        if head[:1] in "|>" and regex(r"[|>][+\-1-9]{0,2}(\s+#.*)?").fullmatch(head):
+        if head.startswith(("|", ">")) and regex(r"[|>][+\-1-9]{0,2}(\s+#.*)?").fullmatch(head):
             return self._block_scalar(self._without_comment(head), [text for _, text in rest])
         if head.startswith("#"):
             head = self._without_comment(head)
@@ -758,6 +771,36 @@ def _unescape(text: str) -> str:
         return text  # not YAML escapes, so a Windows path typed between double quotes
     text = pattern.sub(lambda match: YAML_ESCAPES.get(match[1]) or chr(int(match[1][1:], 16)), text)
     return text.replace("\0", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def read_tidy(text: str) -> tuple[Json, str] | None:
+    """The values and body of a document exactly as `join_document` writes most; None for any other.
+
+    It gives what the full reader would, in a quarter of the time, which is what indexing is made of.
+    """
+    head, closed, body = text.partition("\n---\n")
+    plain = r"\w[\w ./-]*(?<! )"
+    line = rf"""(?m)^(  [- ] )?([a-z_]+):(?: (?:"([^"\\\n]+)"|({plain})|(\[(?:{plain}(?:, {plain})*)?\])))?$"""
+    rows = regex(line).findall(head) if closed and head.startswith("---\n") else []
+    if not rows or len(rows) != head.count("\n"):
+        return None
+    values: Json = {}
+    items: list[Json] | None = None  # the list of maps that is being read
+    for indent, key, in_quotes, word, brackets in rows:
+        value: Any = in_quotes or (None if word in YAML_NULLS else word)
+        if brackets:
+            value = [None if item in YAML_NULLS else item for item in brackets[1:-1].split(", ") if item]
+        if not indent and key not in values:
+            values[key], last_key = value, key
+            items = None if in_quotes or word or brackets or key in FREE_TEXT_KEYS else []
+        elif items is not None and indent == "  - ":
+            items.append({key: value})
+            values[last_key] = items
+        elif items and indent:
+            items[-1][key] = value
+        else:
+            return None
+    return values, body
 
 
 def yaml_scalar(value: object) -> str:
@@ -969,6 +1012,13 @@ def _is_flag_value(match: re.Match[str]) -> bool:
     return _is_literal(match) and value.lower() not in WORDS_AFTER_FLAGS and not is_name and not is_other_use
 
 
+def _is_client_login(match: re.Match[str]) -> bool:
+    command = (_before(match, 300) + " ").replace("\\\n", " ").rpartition("\n")[2]
+    return any(f"{client} " in command for client in ("curl", "curl.exe", "wget", "http", "https")) and _is_literal(
+        match
+    )
+
+
 def _is_header_value(match: re.Match[str]) -> bool:
     return _is_literal(match) and ((bool(match[1]) and not _value(match).islower()) or _looks_secret(match))
 
@@ -1028,7 +1078,8 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("private-key", "begin", KEY_HEADER + r"(?s:(?!----).){1,20000}-----? ?END [A-Z0-9 ]{1,60}-?----", _is_key_block),
     ("private-key", "begin", KEY_HEADER + r"""(?:(?:[\s>"',]|\\[nr]){0,80}(?:[A-Z][\w-]{3,12}: [^\n\\]{1,80}"""
         r"|[A-Za-z0-9+/=]{16,}|(?<=\n)[A-Za-z0-9+/=]+(?=\n|\.\.\.|$)))+", None),
-    ("private-key", "-end ", r"(?<![A-Za-z0-9+/=])(?P<v>(?:[A-Za-z0-9+/=]{16,200}\s{1,20}){1,200}(?:[\w+/=]{1,15}\s)?)"
+    ("private-key", "--end",
+        r"(?<![A-Za-z0-9+/=])(?P<v>(?:[A-Za-z0-9+/=]{16,200}\s{1,20}){1,200}(?:[\w+/=]{1,15}\s)?)"
         r"-----END [A-Z0-9 ]{0,40}PRIVATE KEY", None),
     ("private-key", "ls0tls1crudjti", r"LS0tLS1CRUdJTi[A-Za-z0-9+/]{30,}=*", _is_encoded_key),
     ("private-key", "private-lines", r"Private-Lines: \d+\s(?P<v>(?:\s?[A-Za-z0-9+/=]{16,})+)", None),
@@ -1048,7 +1099,7 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _looks_secret),
     ("databricks-token", "dapi", r"dapi[0-9a-f]{32}(?:-\d)?", None),
     ("digitalocean-token", "_v1_", r"do[opr]_v1_[A-Za-z0-9]{40,}", None),
-    ("discord-token", ".", r"(?<![\w-])[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _looks_secret),
+    ("discord-token", ".", r"[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _looks_secret),
     ("docker-token", "dckr_", r"dckr_[po]at_[\w-]{20,}", None),
     ("doppler-token", "dp.", r"dp\.(?:pt|st|sa|ct)\.[\w.-]{30,}", None),
     ("dropbox-token", "sl.", r"sl\.(?:u\.)?[\w-]{100,}", None),
@@ -1120,9 +1171,8 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("authorization", "bearer", r"(?i)\bbearer +(?P<v>[\w+/=.~-]{15,}[\w=])", _looks_secret),
     ("cookie", "cookie", r"""(?i)(?:cookie["']?:|--cookie )[ \t]{0,9}["']?(?!samesite|path|domain|max-age)"""
         r"""[\w.-]{1,80}=(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_literal),
-    ("password", "curl wget http",
-        r"""(?:curl|wget|https?) (?:[^\n]|(?<=\\)\n){0,300}?(?<= )(?:-[uUa]|--(?:proxy-)?user|--auth)[ =]?"""
-        r"""["']?[^\s:"']{1,100}:(?P<bare>[^\s"'`]{1,200})""", _is_literal),
+    ("password", "curl wget http", r""" (?:-[uUa]|--(?:proxy-)?user|--auth)[ =]?["']?[^\s:"']{1,100}:"""
+        r"""(?P<bare>[^\s"'`]{1,200})""", _is_client_login),
     ("password", "mysql mariadb", r"(?:mysql|mariadb)[^\n]{0,200}? -p" + VALUE, _is_flag_value),
     ("password", "pass:", r"-pass(?:in|out|word)? pass:" + VALUE, _is_literal),
     ("password", "machine", r"\bmachine \S{1,200}\s{1,9}login \S{1,200}\s{1,9}password " + VALUE, _is_literal),
@@ -1158,7 +1208,7 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("email", "@", r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![\w-])", _is_email),
     ("private-ip", "10. 172. 192.168.", r"(?<![\w.])(?:10\.\d{1,3}|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
         r"\.\d{1,3}\.\d{1,3}(?!\w|\.\d)", _is_private_ip),
-    ("private-ip", "fd", r"(?<![\w:])fd[0-9a-f]{2}:[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){1,6}(?<=\w)(?![\w:])", None),
+    ("private-ip", "fd", r"fd(?<![\w:]fd)[0-9a-f]{2}:[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){1,6}(?<=\w)(?![\w:])", None),
     ("internal-host", ".internal .intranet .corp .lan .local .arpa internal. intranet. corp.",
         r"(?<![\w.-])[A-Za-z0-9][A-Za-z0-9-]{0,62}(?:\.[A-Za-z0-9-]{1,63}){1,9}(?![\w-]|\.\w)", _is_internal_host),
 )
@@ -1224,6 +1274,10 @@ class Redactor:
         for number, rule in enumerate(rules):
             for hint in rule[1].split(" "):
                 self.rules_by_hint.setdefault(hint, []).append(number)
+        self._hints_by_sign: dict[str, list[str]] = {}  # one look for `_` rules out dozens of hints
+        for hint in self.rules_by_hint:
+            self._hints_by_sign.setdefault(hint.strip("abcdefghijklmnopqrstuvwxyz")[:1], []).append(hint)
+        self._plain_words: set[str] = set()
         self._known_clean: set[str] = set()  # one write passes the same text through several doors
 
     def __call__(self, text: str, tally: Tally | None = None) -> str:
@@ -1249,9 +1303,12 @@ class Redactor:
     def data(self, value: Any, tally: Tally | None = None) -> Any:
         return map_strings(value, lambda text: self(text, tally))
 
+    def is_clean(self, value: Any) -> bool:
+        """One scan of all the text in `value`: most is clean, and a scan for each piece is slow."""
+        return not self.find("\n".join([text for text in strings_in(value) if text not in self._known_clean]))
+
     def fields(self, values: Json, tally: Tally | None = None) -> Json:
-        """`values` redacted. One scan of them all comes first: most are clean, and a scan each is slow."""
-        if not self.find("\n".join(strings_in(list(values.values())))):
+        if self.is_clean(list(values.values())):
             return values
         return {name: self.data(value, tally) for name, value in values.items()}
 
@@ -1266,9 +1323,7 @@ class Redactor:
 
     def find(self, text: str) -> list[tuple[int, int, str]]:
         """(start, end, kind) of each value, in order. Overlaps merge under the earliest rule."""
-        lowered = text.lower()
-        hinted = {number for hint, numbers in self.rules_by_hint.items() if hint in lowered for number in numbers}
-        spans = sorted(span for number in hinted for span in self._spans(number, text))
+        spans = sorted(span for number in self._hinted(text) for span in self._spans(number, text))
         merged: list[tuple[int, int, int]] = []
         for start, end, number in spans:
             if merged and start < merged[-1][1]:
@@ -1276,6 +1331,16 @@ class Redactor:
                 start, end, number = earlier[0], max(end, earlier[1]), min(number, earlier[2])
             merged.append((start, end, number))
         return [(start, end, self.rules[number][0]) for start, end, number in merged]
+
+    def _hinted(self, text: str) -> set[int]:
+        """The rules whose hints the text holds. Words known to hold none are not searched again."""
+        words = {word for word in text.lower().split() if word not in self._plain_words}
+        joined = " ".join(words)
+        possible = [hint for sign, hints in self._hints_by_sign.items() if sign in joined for hint in hints]
+        found = list(filter(joined.__contains__, possible))
+        if len(words) < 1000 and len(self._plain_words) < 100000:
+            self._plain_words.update(words.difference([word for hint in found for word in words if hint in word]))
+        return {number for hint in found for number in self.rules_by_hint[hint]}
 
     def _spans(self, number: int, text: str) -> Iterator[tuple[int, int, int]]:
         kind, _, pattern, check = self.rules[number]
@@ -1427,8 +1492,9 @@ def as_text(value: Any) -> str:
 
 
 def as_line(value: Any) -> str:
-    text = as_text(value).strip()
-    return text if text.isprintable() else " ".join(filter(None, map(str.strip, text.splitlines())))
+    if isinstance(value, str) and value.isprintable():
+        return value.strip()
+    return " ".join(filter(None, map(str.strip, as_text(value).splitlines())))
 
 
 def as_body(value: Any) -> str:
@@ -1546,7 +1612,7 @@ def as_edges(value: Any) -> list[Json]:
 
 def edge_extras(edges: Any) -> list[str]:
     """Keys beside `rel` and `dst`, for which an edge has no place."""
-    items = [edge for edge in as_list(edges) if isinstance(edge, dict) and "rel" in lower_keys(edge)]
+    items = [edge for edge in as_list(edges) if isinstance(edge, dict) and len(edge) > 2 and "rel" in lower_keys(edge)]
     return unique(key for edge in items for key in edge if key.strip().lower() not in ("rel", "dst"))
 
 
@@ -1636,6 +1702,13 @@ def foreign_lines(entries: Iterable[Entry], owned: Iterable[str]) -> str:
 def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = None) -> tuple[Note, list[str]]:
     """The redacted note in a file at `path` within the store, and remarks on values it cannot use."""
     conflict = conflict_line(text)
+    given, body = (not conflict and read_tidy(text)) or ({}, "")
+    if given and given.keys() <= FIELDS.keys() and isinstance(given.get("title"), str):
+        values, errors = _read_fields(given)
+        # Anything amiss needs the full reader, which keeps the lines. So does a secret.
+        body = as_body(body)
+        if not errors and not edge_extras(given.get("edges")) and redact.is_clean([*given.values(), body]):
+            return _completed(Note(**values, body=body, path=path), values), []
     if conflict and f"{MARKERS_KEY}: quoted" not in text.split("\n", conflict)[:conflict]:
         raise ParseError("unresolved merge conflict; keep one side and delete the marker lines", conflict)
     entries, body = split_document(text)
@@ -1650,9 +1723,7 @@ def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = Non
     foreign = foreign_lines(entries, (*FIELDS, MARKERS_KEY)) if len(entries) > len(owned) else ""
     given = redact.fields({**given, "comments": comments, "foreign": foreign}, tally)
     comments, foreign = given["comments"], given["foreign"]
-    if isinstance(given.get("id"), str):
-        given["id"] = slug(given["id"], MAX_ID - 10)
-    values, errors = read_values(given, FIELDS)
+    values, errors = _read_fields(given)
     if "edges" in errors:  # one mistyped edge does not cut the others
         usable = [item for item in as_list(given["edges"]) if not read_values({"edges": [item]}, FIELDS)[1]]
         values["edges"] = as_edges(usable)
@@ -1660,11 +1731,16 @@ def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = Non
         # Kept as a comment, so that a rewrite does not lose it.
         comments[key] = comments.get(key, []) + [redact(f"# {line}") for line in owned[key].lines]
     note = Note(**values, body=redact(as_body(body), tally), path=path, comments=comments, foreign=foreign)
-    _infer_missing(note, values)
-    return note, [f"line {owned[key].line}: {error}" for key, error in errors.items()]
+    return _completed(note, values), [f"line {owned[key].line}: {error}" for key, error in errors.items()]
 
 
-def _infer_missing(note: Note, given: Json) -> None:
+def _read_fields(given: Json) -> tuple[Json, dict[str, str]]:
+    named = {"id": slug(given["id"], MAX_ID - 10)} if isinstance(given.get("id"), str) else {}
+    return read_values({**given, **named}, FIELDS)
+
+
+def _completed(note: Note, given: Json) -> Note:
+    """`note` with what its file leaves out inferred from its name, heading and folder."""
     folders = note.path.lower().split("/")[1:-1]
     note.archived = folders[:1] == ["archive"]
     if not note.id or not note.title:
@@ -1677,6 +1753,7 @@ def _infer_missing(note: Note, given: Json) -> None:
     note.scope = given.get("scope", "repo") if note.repos else "global"
     note.edges = [edge for edge in note.edges if edge["dst"] != note.id]
     note.supersedes = None if note.supersedes == note.id else note.supersedes
+    return note
 
 
 def render_note(note: Note) -> str:
@@ -1767,7 +1844,7 @@ class Workspace:
             self.config = self._read_config(os.path.join(folder, "config.json"))
 
     def path(self, *parts: str) -> str:
-        return os.path.normpath(os.path.join(self.store, *parts))
+        return "/".join([self.store, *parts]).replace("/", os.sep)
 
     def skill_paths(self) -> list[str]:
         return [path for path in as_list(self.config.get("skillPaths")) if isinstance(path, str)]
@@ -2062,10 +2139,11 @@ CONTEXTS = ((CONTEXT_LINES, CONTEXT_LINES), (CONTEXT_LINES, 0), (0, CONTEXT_LINE
 def citations(text: str) -> list[tuple[str, int, int]]:
     """(path, first line, last line) of all that reads like a file; 0 where no line is given."""
     quoted = [span for span in text.split("`")[1::2] if len(span) < 300 and "\n" not in span]
-    words = text.translate(WORD_BREAKS).split()
+    may_cite = "/" in text or "\\" in text or regex(r"\.\w|:\d").search(text)
+    words = text.translate(WORD_BREAKS).split() if may_cite else []
     if not text.isascii():  # Chinese and Japanese put no space around a path
         words += regex(r"[!-~]+").findall(" ".join(words))
-    marked = [word for word in words if "." in word or "/" in word or ":" in word or "\\" in word]
+    marked = [word for word in words if not word.rstrip(".:!?").isalnum()]
     found = []
     for word in unique(quoted + [word.lstrip("[{").rstrip("]}.:!?") for word in marked])[:MAX_CITATIONS]:
         place = ("#" in word or ":" in word) and regex(r"(?a)(?::|#L)(\d{1,7})(?:[-–]L?(\d{1,7})|:\d+)?$").search(word)
@@ -2410,8 +2488,10 @@ def usual_path(note: Note) -> str:
 
 def precedence(note: Note) -> int:
     """Of the files that claim one id, the lowest is the note: properly named, then active, then in place."""
+    if note.path == usual_path(note):
+        return 2 * note.archived
     is_misnamed = slug(file_stem(note.path), MAX_ID - 10) != note.id
-    return 4 * is_misnamed + 2 * note.archived + (note.path != usual_path(note))
+    return 4 * is_misnamed + 2 * note.archived + 1
 
 
 def _stamp(path: str, status: os.stat_result) -> int:
@@ -2454,19 +2534,22 @@ def words_of(text: str) -> list[str]:
         names = {"++": "plusplus", "#": "sharp"}
         text = regex(r"(?a)\+\+(?<=[A-Za-z]\+\+)|#(?<=\b[CcFf]#)").sub(lambda sign: names[sign[0]] + " ", text)
         text = regex(r"\.(?:NET|(?<!\w\.)net)\b").sub(" dotnet", text)
+    chunks = fold_accents(text).translate(ASCII_BREAKS).split()
+    plain = [each if each.isalpha() and each.islower() and each.isascii() else _expanded(each) for each in chunks]
+    return " ".join(plain).lower().split()
+
+
+@functools.lru_cache(10000)
+def _expanded(chunk: str) -> str:
     words = []
-    for chunk in fold_accents(text).translate(ASCII_BREAKS).split():
-        if chunk.isascii() and ((chunk.islower() and chunk.isalpha()) or chunk.isdigit()):
-            words.append(chunk)
-            continue
-        for word in [chunk] if chunk.isascii() else _split_scripts(chunk):
-            words.append(word.lower())
-            has_humps = not (word.istitle() or word.isupper() or word == words[-1])
-            has_number = word[-1].isdigit() and word[:2].isalpha() and word.rstrip("0123456789").isalpha()
-            if len(word) < 80 and word.isascii() and (has_humps or has_number):
-                parts = regex(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+").findall(word)
-                words += map(str.lower, parts) if len(parts) > 1 else []
-    return words
+    for word in [chunk] if chunk.isascii() else _split_scripts(chunk):
+        words.append(word)
+        has_humps = not (word.istitle() or word.isupper() or word == word.lower())
+        has_number = word[-1].isdigit() and word[:2].isalpha() and word.rstrip("0123456789").isalpha()
+        if len(word) < 80 and word.isascii() and (has_humps or has_number):
+            parts = regex(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+").findall(word)
+            words += parts if len(parts) > 1 else []
+    return " ".join(words)
 
 
 def _split_scripts(chunk: str) -> Iterator[str]:
@@ -2540,8 +2623,9 @@ SCHEMA = """
 CREATE TABLE file(path TEXT PRIMARY KEY, stamp INT, id TEXT, precedence INT) WITHOUT ROWID;
 CREATE INDEX file_id ON file(id);
 CREATE TABLE problem(path TEXT, kind TEXT, message TEXT, PRIMARY KEY(path, kind, message)) WITHOUT ROWID;
-CREATE TABLE note(number INTEGER PRIMARY KEY, id TEXT UNIQUE, type TEXT, title TEXT, archived INT, scope TEXT,
-    degree INT, importance INT, updated TEXT, seen TEXT, size INT, captured_sha TEXT);
+CREATE TABLE note(number INTEGER PRIMARY KEY, id TEXT UNIQUE, degree INT, type TEXT, type_order INT, archived INT,
+    scope TEXT, owners TEXT, importance INT, updated TEXT, seen TEXT, size INT, captured_sha TEXT, title TEXT);
+CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
 CREATE TABLE link(id TEXT, outward INT, rel TEXT, other TEXT, PRIMARY KEY(id, outward, rel, other)) WITHOUT ROWID;
 CREATE TABLE label(kind TEXT, value TEXT, number INT, PRIMARY KEY(kind, value, number)) WITHOUT ROWID;
@@ -2551,15 +2635,15 @@ FULL_TEXT_TABLE = "CREATE VIRTUAL TABLE words USING fts5(head, body, tokenize='p
 # A new release may read or redact files differently, so it starts a new index. The lowest bit says FTS5.
 INDEX_VERSION = crc32((__version__ + SCHEMA).encode()) >> 2 << 1
 OUTSIDE_FAULTS = ("locked", "readonly", "full", "unable to open", "disk I/O")
+RUN_FIX = "run `agent-memory doctor --fix`"
 READER_WAIT_SECONDS = 0.5
-FILES_PER_COMMIT = 2000
+FILES_PER_STEP, FILES_PER_COMMIT = 250, 5000
 HEAD_WEIGHT, BODY_WEIGHT = 2.0, 0.4  # a title counts five times, and BM25's k1 becomes 3
 IMPORTANCE_STEP = 0.01  # these two break near-ties and no more
 RECENCY_BONUS = 0.03
 ARCHIVED_FACTOR = 0.5
 ELSEWHERE_FACTOR = 0.8
 AGE_IN_DAYS = "julianday(date('now')) - julianday(date(updated))"
-TYPE_ORDER = "instr('" + " ".join(TYPES) + "', note.type)"
 
 
 class Filter:
@@ -2568,18 +2652,18 @@ class Filter:
     def __init__(
         self, scope: Scope | None = None, types: Sequence[str] = (), tags: Sequence[str] = (), archived: bool = False
     ) -> None:
-        conditions = ["1" if archived else "NOT note.archived"]
+        conditions = ["1" if archived else "note.archived = 0"]
         self.values: list[Any] = []
         if scope:
             members, self.values = members_of(scope)
             conditions.append(f"(note.scope = 'global' OR {members})")
         if types:
-            conditions.append("note.type IN (" + slots(types) + ")")
+            conditions.append(f"note.type_order IN ({slots(types)})")
         if tags:
             conditions.append(
                 f"note.number IN (SELECT number FROM label WHERE kind = 'tag' AND value IN ({slots(tags)}))"
             )
-        self.values += [*types, *(tag.lower() for tag in tags)]
+        self.values += [*map(TYPES.index, types), *(tag.lower() for tag in tags)]
         self.sql = " AND ".join(conditions)
 
 
@@ -2587,12 +2671,16 @@ def slots(values: Sequence[object], slot: str = "?") -> str:
     return ", ".join([slot] * len(values))
 
 
+def owners_of(note: Note) -> str:
+    """A line for each of a note's repositories: its identity, then its name."""
+    return "".join(f"\n{identity}/{name.lower()}\n" for name, identity in note.identities())
+
+
 def members_of(scope: Scope) -> tuple[str, list[Any]]:
     """The SQL twin of `Scope.names_in`."""
-    name = scope.name.lower()
-    values = [*scope.identities, f"/{name}"] if scope.identities else [name]
-    kind = "identity" if scope.identities else "repo"
-    return f"note.number IN (SELECT number FROM label WHERE kind = '{kind}' AND value IN ({slots(values)}))", values
+    by_name = f"/{scope.name.lower()}\n"
+    parts = [*(f"\n{identity}/" for identity in scope.identities), "\n" * bool(scope.identities) + by_name]
+    return "(" + " OR ".join(["instr(note.owners, ?)"] * len(parts)) + ")", parts
 
 
 def title_label(title: str) -> str:
@@ -2601,9 +2689,7 @@ def title_label(title: str) -> str:
 
 def labels_of(note: Note) -> set[tuple[str, str]]:
     """The (kind, value) pairs by which a note can be looked up."""
-    labels = {("identity", identity or f"/{name.lower()}") for name, identity in note.identities()}
-    labels.update(("repo", name.lower()) for name in note.repos)
-    labels.update(("tag", tag.lower()) for tag in note.tags)
+    labels = {("tag", tag.lower()) for tag in note.tags}
     labels.update(("replaces", target) for target in note.replaces())
     labels.update([("key", note.key)] if note.key else [])
     if not note.archived:
@@ -2613,6 +2699,20 @@ def labels_of(note: Note) -> set[tuple[str, str]]:
         paths = [path.lower() for path in cited + [anchor["path"] for anchor in still_cited(note)]]
         labels.update(("cites", f"{path.rpartition('/')[2]}/{path}") for path in paths)
     return labels
+
+
+def _columns_of(note: Note) -> tuple[object, ...]:
+    """The columns of the table `note`, from `type` on."""
+    seen = max(filter(None, (note.created, note.updated, note.accessed)), default=None)
+    kind = (note.type, TYPES.index(note.type), note.archived, note.scope, owners_of(note), note.importance)
+    return (*kind, note.updated or note.created, seen, byte_size(note.body), note.captured_sha, note.title)
+
+
+def _searchable(note: Note) -> tuple[str, str]:
+    """The words of a note's names, and of its body. Each has a space on both sides, for a search without FTS5."""
+    head = words_of("\n".join([note.title, *note.aliases, *note.tags]))
+    head += sorted(set(words_of(f"{note.id} {note.key or ''}")).difference(head))
+    return " ".join(["", *head, ""]), " ".join(["", *words_of(note.body), ""])
 
 
 class Term:
@@ -2681,7 +2781,8 @@ class Index:
         self._db.create_function("first_visit", 1, self._first_visit)
         self.on_disk = target != ":memory:"
         # Without spilling, a writer shuts readers out only while it commits.
-        self._db.executescript("PRAGMA temp_store = MEMORY; PRAGMA cache_spill = OFF; PRAGMA synchronous = NORMAL")
+        for setting in ("cache_spill = OFF", "cache_size = -32000", "temp_store = MEMORY", "synchronous = NORMAL"):
+            self._db.execute(f"PRAGMA {setting}")
 
     def _begin(self) -> bool:
         """Take a snapshot, so that one command sees one state. False if the index is not this release's."""
@@ -2763,10 +2864,12 @@ class Index:
             path for path, stamp in self.db.execute("SELECT path, stamp FROM file") if found.pop(path, None) != stamp
         ]
         paths = sorted([*paths, *found])
-        for start in range(0, len(paths) or 1, FILES_PER_COMMIT):
-            self._read_files(paths[start : start + FILES_PER_COMMIT], by_hand=self.on_disk)
-            self._commit()
-            self.progress("Indexing", min(start + FILES_PER_COMMIT, len(paths)), len(paths))
+        for end in range(FILES_PER_STEP, len(paths) + FILES_PER_STEP, FILES_PER_STEP):
+            self._read_files(paths[end - FILES_PER_STEP : end], by_hand=self.on_disk)
+            self.progress("Indexing", min(end, len(paths)), len(paths))
+            if end % FILES_PER_COMMIT == 0:  # bounds memory, and an interrupted run need not start again
+                self._commit()
+        self._commit()
 
     def _healing(self, action: Callable[[], T]) -> T:
         try:
@@ -2798,30 +2901,30 @@ class Index:
             self._unwritten_words.clear()
 
     def _read_files(self, paths: Sequence[str], by_hand: bool) -> None:
-        loaded: dict[str, Note] = {}
-        touched: set[str] = set()
-        for path in paths:
-            shown = printable(self.store.redact(path))
-            key = path if shown == path else f"{shown}#{short_hash(path, 6)}"
+        # One step at a time for all the files: that is a third faster than all steps for each file.
+        are_clean = self.store.redact.is_clean(list(paths))
+        shown = {path: printable(path if are_clean else self.store.redact(path)) for path in paths}
+        keys = {path: path if name == path else f"{name}#{short_hash(path, 6)}" for path, name in shown.items()}
+        touched = set()
+        for key in keys.values():
             for (note_id,) in self.db.execute("SELECT id FROM file WHERE path = ?", (key,)).fetchall():
-                touched.add(note_id or "")
+                touched.add(note_id)
                 self.db.execute("DELETE FROM file WHERE path = ?", (key,))
                 self.db.execute("DELETE FROM problem WHERE path = ?", (key,))
-            stamp = self.store.stamp(path)  # before reading, so that a later edit cannot hide behind it
-            if stamp is None:
-                continue
-            note, problems = self._load(path) if key == path else (None, [_name_problem(shown)])
-            stamp = 0 if problems and problems[0][0] == "inaccessible" else stamp
-            self.db.execute(
-                "INSERT INTO file VALUES (?, ?, ?, ?)", (key, stamp, note and note.id, note and precedence(note))
-            )
-            for kind, message in problems:
-                self.db.execute("INSERT OR IGNORE INTO problem VALUES (?, ?, ?)", (key, kind, message))
+        stamps = {path: self.store.stamp(path) for path in paths}  # first, so that no later edit hides behind one
+        loaded, files, problems = {}, [], []
+        for path in (path for path in paths if stamps[path] is not None):
+            note, faults = self._load(path) if keys[path] == path else (None, [_name_problem(shown[path])])
+            stamp = 0 if faults and faults[0][0] == "inaccessible" else stamps[path]
+            files.append((keys[path], stamp, note and note.id, note and precedence(note)))
+            problems += [(keys[path], *fault) for fault in faults]
             if note:
                 loaded[path] = note
                 touched.add(note.id)
-        for note_id in sorted(touched - {""}):
-            self._choose_file(note_id, loaded, by_hand)
+        self.db.executemany("INSERT INTO file VALUES (?, ?, ?, ?)", files)
+        self.db.executemany("INSERT OR IGNORE INTO problem VALUES (?, ?, ?)", problems)
+        chosen = [self._choose_file(note_id, loaded, by_hand) for note_id in sorted(filter(None, touched))]
+        self._add([note for note in chosen if note])
 
     def _load(self, path: str) -> tuple[Note | None, list[tuple[str, str]]]:
         tally: Tally = {}
@@ -2833,21 +2936,22 @@ class Index:
             return None, [("inaccessible", f"{error.strerror}; check its permissions")]
         problems = [("value", self.store.redact(remark)) for remark in remarks]
         if tally:
-            problems.append(("secret", f"holds a secret ({', '.join(sorted(tally))}); run `agent-memory doctor --fix`"))
+            problems.append(("secret", f"holds a secret ({', '.join(sorted(tally))}); {RUN_FIX}"))
         return note, problems
 
-    def _choose_file(self, note_id: str, loaded: dict[str, Note], by_hand: bool) -> None:
+    def _choose_file(self, note_id: str, loaded: dict[str, Note], by_hand: bool) -> Note | None:
+        """Take out what the index holds for an id if that is out of date. Returns the note to put in."""
         claims = self.db.execute("SELECT path FROM file WHERE id = ? ORDER BY precedence, path", (note_id,))
         paths = [path for (path,) in claims]
         note = (loaded.get(paths[0]) or self._load(paths[0])[0]) if paths else None
-        for path in paths if len(paths) > 1 or not self.is_new else ():
+        previous = self._note(note_id)
+        for path in paths if len(paths) > 1 or previous else ():
             self.db.execute("DELETE FROM problem WHERE path = ? AND kind = 'copy'", (path,))
             if path != paths[0]:
                 message = f"is passed over: {paths[0]} has the same id; merge the two and delete this one"
                 self.db.execute("INSERT INTO problem VALUES (?, 'copy', ?)", (path, message))
-        previous = self._note(note_id)
-        if previous and note and vars(previous) == vars(note):
-            return
+        if previous and note and is_same(note, previous):
+            return None
         if previous:
             reworded = note.content_hash() != previous.content_hash() if note else self.store.stamp(previous.path)
             if by_hand and reworded:  # an editor keeps no history, so the index has the only old text
@@ -2855,30 +2959,24 @@ class Index:
             if by_hand and note and not is_same(note, previous, BOOKKEEPING):  # nor does it change `updated`
                 self.store.log_reads([note_id], count=0)
             self._remove(previous)
-        if note:
-            self._add(note)
         self.changed = True
+        return note
 
-    def _add(self, note: Note) -> None:
-        links = [(note.id, 1, edge["rel"], edge["dst"]) for edge in note.edges]
-        if links:
-            self.db.executemany(
-                "INSERT INTO link VALUES (?, ?, ?, ?)", links + [(b, 0, rel, a) for a, _, rel, b in links]
-            )
-            self.db.executemany("UPDATE note SET degree = degree + 1 WHERE id = ?", [link[3:] for link in links])
-        seen = max(filter(None, (note.created, note.updated, note.accessed)), default=None)
-        number = self.db.execute(
-            "INSERT INTO note VALUES (NULL, ?1, ?2, ?3, ?4, ?5, (SELECT count(*) FROM link WHERE id = ?1), "
-            "?6, ?7, ?8, ?9, ?10)",
-            (note.id, note.type, note.title, note.archived, note.scope, note.importance,
-             note.updated or note.created, seen, byte_size(note.body), note.captured_sha),
-        ).lastrowid or 0  # fmt: skip
-        fields = {name: value for name, value in vars(note).items() if value != DEFAULTS[name]}
-        self.db.execute("INSERT INTO document VALUES (?, ?)", (number, to_json(fields)))
-        self.db.executemany("INSERT INTO label VALUES (?, ?, ?)", [(*label, number) for label in labels_of(note)])
-        head = words_of("\n".join([note.title, *note.aliases, *note.tags]))
-        head += sorted(set(words_of(f"{note.id} {note.key or ''}")).difference(head))
-        self._unwritten_words[number] = (" ".join(["", *head, ""]), " ".join(["", *words_of(note.body), ""]))
+    def _add(self, notes: list[Note]) -> None:
+        first = self.db.execute("SELECT ifnull(max(number), 0) + 1 FROM note").fetchone()[0]
+        numbered = list(enumerate(notes, first))
+        links = [(note.id, 1, edge["rel"], edge["dst"]) for note in notes for edge in note.edges]
+        self.db.executemany("INSERT INTO link VALUES (?, ?, ?, ?)", links + [(b, 0, rel, a) for a, _, rel, b in links])
+        self.db.executemany("UPDATE note SET degree = degree + 1 WHERE id = ?", sorted(link[3:] for link in links))
+        self.db.executemany(
+            f"INSERT INTO note VALUES (?, ?, (SELECT count(*) FROM link WHERE id = ?2), {slots(range(11))})",
+            [(number, note.id, *_columns_of(note)) for number, note in numbered],
+        )
+        stored = [{name: value for name, value in vars(note).items() if value != DEFAULTS[name]} for note in notes]
+        self.db.executemany("INSERT INTO document VALUES (?, ?)", list(enumerate(map(json.dumps, stored), first)))
+        labels = [(*label, number) for number, note in numbered for label in labels_of(note)]
+        self.db.executemany("INSERT INTO label VALUES (?, ?, ?)", labels)
+        self._unwritten_words.update({number: _searchable(note) for number, note in numbered})
 
     def _remove(self, note: Note) -> None:
         edges = [(edge["dst"], edge["rel"], note.id) for edge in note.edges]
@@ -2930,7 +3028,7 @@ class Index:
 
     def listing(self, within: Filter, order: str = "tree", limit: int = -1) -> list[Row]:
         orders = {
-            "tree": f"archived, {TYPE_ORDER}, degree DESC",
+            "tree": "archived, type_order, degree DESC",
             "degree": "degree DESC, importance DESC, updated DESC",
             "recent": "updated DESC",
             "importance": "importance DESC, updated DESC",
@@ -2967,7 +3065,7 @@ class Index:
         )
         rows = self._rows(
             f"SELECT id, value FROM label CROSS JOIN note USING (number) WHERE kind = 'cites' AND {condition} "
-            f"AND {within.sql} ORDER BY {TYPE_ORDER}, importance DESC, updated DESC, id",
+            f"AND {within.sql} ORDER BY type_order, importance DESC, updated DESC, id",
             [*values, *within.values],
         )
         return [(note_id, value.partition("/")[2]) for note_id, value in rows]
@@ -2997,7 +3095,7 @@ class Index:
                 CROSS JOIN note ON note.id = link.other
                 WHERE depth < ? AND (? OR NOT archived) AND first_visit(note.id))
             SELECT id, type, title, depth, size, degree FROM walk CROSS JOIN note USING (id)
-            ORDER BY depth, {TYPE_ORDER}, degree DESC, id""",
+            ORDER BY depth, type_order, degree DESC, id""",
             [*roots, depth, archived],
         )
 
@@ -3100,7 +3198,7 @@ def _is_damage(error: sqlite3.Error) -> bool:
 
 def _name_problem(shown: str) -> tuple[str, str]:
     if "<redacted:" in shown:
-        return "secret", "is not read, because its name holds a secret; run `agent-memory doctor --fix`"
+        return "secret", f"is not read, because its name holds a secret; {RUN_FIX}"
     return "unreadable", "its name is not plain text; rename it"
 
 
@@ -3456,8 +3554,9 @@ def tree_of(session: Session, repo: str | None = None, all: bool = False, all_re
     shown, omitted = rows, []
     room = max(session.limits["treeLines"] - 2, 0)  # the heading and the last line are lines too
     if not all and len(rows) > session.limits["treeLines"] - 1:
-        constraints = sum(row[1] == "constraint" and not row[3] for row in rows)  # they come first
-        worth = sorted(range(constraints, len(rows)), key=lambda at: (rows[at][3], -rows[at][5]))
+        constraints = session.index.count(Filter(scope, ["constraint"]))  # they come first
+        weakness = [row[3] * UNBOUNDED - row[5] for row in rows]  # archived, then least connected
+        worth = sorted(range(constraints, len(rows)), key=weakness.__getitem__)
         kept = {*range(constraints), *worth[: max(room - constraints, 0)]}
         shown = [rows[at] for at in sorted(kept)]
         omitted = [{"id": row[0], "type": row[1]} for at, row in enumerate(rows) if at not in kept]
@@ -3979,9 +4078,9 @@ def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list
     twice = [name.strip().lower() for name, value in record.items() if given[name.strip().lower()] != value]
     errors = [f"{name} is given twice, in different case; keep one" for name in twice if name in INPUT_FIELDS]
     given = {name: value for name, value in given.items() if name not in too_large}
-    raw_body = given.pop("body", None)
+    body = given.pop("body", None)  # scanned alone and as it will be saved, so that later doors know it
     given = session.redact.fields(given, tally)
-    given["body"] = session.redact.data(raw_body, tally)
+    given["body"] = session.redact.data(unix_lines(body).rstrip() if isinstance(body, str) else body, tally)
     values, faults = read_values(given, INPUT_FIELDS)
     faults.update(too_large)
     previous = session.index.note(values["id"]) if "id" in values else None
@@ -5495,9 +5594,11 @@ HOST_VARIABLES = (
 ).split()
 OWNER_MARK = "Installed by agent-memory setup, which overwrites this file."
 RUNNER = f"""# {OWNER_MARK}
+import gc
 import os
 import sys
 
+gc.set_threshold(100000)  # a call is over before collecting would pay
 sys.path.append(os.path.dirname(os.path.abspath(__file__)))
 from agent_memory import main
 
@@ -6353,7 +6454,6 @@ def uninstall(session: Session, dry_run: bool = False) -> Json:
 # ==================================================================================================
 
 RUN_SETUP = "run `python agent-memory.pyz setup`"
-RUN_FIX = "run `agent-memory doctor --fix`"
 
 
 def check(name: str, faults: Sequence[str], healthy: str, is_advice: bool = False) -> Json:

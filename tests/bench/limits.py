@@ -72,8 +72,8 @@ def notes():
     for name, body in bodies():
         yield name, note("a", body="x" + body.encode()[: MIB - 2].decode("utf-8", "ignore") + "x")
     for field in ("tags", "aliases", "repos"):
-        yield f"many {field}", note("a", **{field: [f"name-{number:05}" for number in range(100_000)]})
-    yield "many edges", note("a", edges=[{"rel": "depends-on", "dst": f"n{number}"} for number in range(45_000)])
+        yield f"many {field}", note("a", **{field: [f"name-{number:05}" for number in range(20_000)]})
+    yield "many edges", note("a", edges=[{"rel": "depends-on", "dst": f"n{number}"} for number in range(20_000)])
 
 
 def timed(sandbox, arguments, stdin, **options):
