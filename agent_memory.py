@@ -33,8 +33,10 @@ Each section has one job and uses only names from the sections above it:
     View          The offline HTML page
     Program       This program's own files, and how to start it
     Targets       Each kind of thing that setup puts in place
-    Install       The table of hosts; setup and uninstall
-    Doctor        Health checks and the audit
+    Hosts         The table of AI tools, and what each of them gets
+    Install       Setup and uninstall
+    Doctor        Health checks and their repairs
+    Audit         The facts for a security review
     Rendering     Results as text for a person or an agent
     Commands      Each command, declared once
     Hooks         Front end for a host's events
@@ -149,6 +151,14 @@ def byte_size(text: str) -> int:
 
 def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
+
+
+def only_if(condition: object, item: T) -> list[T]:
+    return [item] if condition else []
+
+
+def text_if(condition: object, text: str) -> str:
+    return text if condition else ""
 
 
 def plural(count: int, noun: str) -> str:
@@ -528,7 +538,9 @@ def _set_lock(descriptor: int, held: bool) -> bool:
             import fcntl
 
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
-    except (BlockingIOError, PermissionError):
+    except OSError as error:
+        if not WINDOWS and not isinstance(error, (BlockingIOError, PermissionError)):  # Wine sets no error number
+            raise
         return False
     return True
 
@@ -1727,7 +1739,7 @@ def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = Non
     if "edges" in errors:  # one mistyped edge does not cut the others
         usable = [item for item in as_list(given["edges"]) if not read_values({"edges": [item]}, FIELDS)[1]]
         values["edges"] = as_edges(usable)
-    for key in unique([*errors, *["edges"] * bool(edge_extras(given.get("edges")))]):
+    for key in unique([*errors, *only_if(edge_extras(given.get("edges")), "edges")]):
         # Kept as a comment, so that a rewrite does not lose it.
         comments[key] = comments.get(key, []) + [redact(f"# {line}") for line in owned[key].lines]
     note = Note(**values, body=redact(as_body(body), tally), path=path, comments=comments, foreign=foreign)
@@ -2483,7 +2495,7 @@ class Store:
 
 
 def usual_path(note: Note) -> str:
-    return f"notes/{'archive/' * note.archived}{note.type}/{note.id}.md"
+    return f"notes/{text_if(note.archived, 'archive/')}{note.type}/{note.id}.md"
 
 
 def precedence(note: Note) -> int:
@@ -2608,7 +2620,7 @@ def snippet(body: str, words: Iterable[str], length: int) -> str:
     best = max(places, key=lambda start: sum(start <= place < start + length * 0.7 for place in places), default=0)
     start = max(0, min(best - length // 5, len(text) - length + 1))
     start = text.find(" ", start, best) + 1 or start if start else 0
-    return "…" * bool(start) + shorten(text[start : start + length + 1], length - bool(start))
+    return text_if(start, "…") + shorten(text[start : start + length + 1], length - bool(start))
 
 
 # ==================================================================================================
@@ -2679,7 +2691,7 @@ def owners_of(note: Note) -> str:
 def members_of(scope: Scope) -> tuple[str, list[Any]]:
     """The SQL twin of `Scope.names_in`."""
     by_name = f"/{scope.name.lower()}\n"
-    parts = [*(f"\n{identity}/" for identity in scope.identities), "\n" * bool(scope.identities) + by_name]
+    parts = [*(f"\n{identity}/" for identity in scope.identities), text_if(scope.identities, "\n") + by_name]
     return "(" + " OR ".join(["instr(note.owners, ?)"] * len(parts)) + ")", parts
 
 
@@ -3256,9 +3268,11 @@ class Session:
         index = self.index  # opened before the file changes, or the change would pass for a hand edit
         index.update(self.store.save(note, previous))
 
-    def problems(self) -> list[str]:
+    def problems(self, *kinds: str) -> list[str]:
         rows = self.opened_index.problems() if self.opened_index else []
-        return [f"{self.workspace.path(row['path'])}: {row['message']}" for row in rows]
+        return [
+            f"{self.workspace.path(row['path'])}: {row['message']}" for row in rows if row["kind"] in kinds or not kinds
+        ]
 
     def close(self) -> None:
         if self.opened_index:
@@ -3466,7 +3480,7 @@ def fitting(items: Sequence[str], room: int) -> list[str]:
 
 def named(ids: Sequence[str], room: int = UNBOUNDED) -> str:
     shown = fitting(ids[:MAX_NAMED_IDS], room)
-    return ", ".join(shown + [f"and {len(ids) - len(shown)} more"] * (len(shown) < len(ids)))
+    return ", ".join(shown + only_if(len(shown) < len(ids), f"and {len(ids) - len(shown)} more"))
 
 
 def successor_of(index: Index, note: Note) -> Note | None:
@@ -4193,7 +4207,7 @@ class Batch:
             )
             given_id = lower_keys(record).get("id") if isinstance(record, dict) else None
             errors = [error.replace("body ", "content ", 1) if "key" in values else error for error in errors]
-            place = f"record {len(self.written) + len(self.failed) + 1}: " * (not given_id)
+            place = text_if(not given_id, f"record {len(self.written) + len(self.failed) + 1}: ")
             self.fail(values.get("key") or values.get("id") or given_id, [place + errors[0], *errors[1:]])
             return None
         self._claims += [(note.id, target) for target in Note(**values).replaces()]
@@ -4498,7 +4512,7 @@ def as_items(value: Any) -> list[str]:
         )
         parts.sort(key=lambda part: part[0] not in ("decision", "path"))
         items.append(
-            "\n".join(f"{name.capitalize()}: " * bool(at) + as_prose(part) for at, (name, part) in enumerate(parts))
+            "\n".join(text_if(at, f"{name.capitalize()}: ") + as_prose(part) for at, (name, part) in enumerate(parts))
         )
     return [item for item in items if item.strip()]
 
@@ -4569,12 +4583,12 @@ def _uncommitted(session: Session, described: dict[str, str]) -> list[str]:
     paths = unique([*described, *list(status)[:MAX_LISTED_CHANGES]])
     items = [
         f"`{one_line(path)}`"
-        + f" ({status.get(path)})" * (path in status)
-        + f": {described.get(path)}" * bool(described.get(path))
+        + text_if(path in status, f" ({status.get(path)})")
+        + text_if(described.get(path), f": {described.get(path)}")
         for path in paths
     ]
     rest = len(status.keys() - paths)
-    return items + [f"{rest} more; `git status` lists them"] * bool(rest)
+    return items + only_if(rest, f"{rest} more; `git status` lists them")
 
 
 def _handoff_body(session: Session, state: Json) -> str:
@@ -4826,7 +4840,7 @@ def fit(text: str, room: int) -> str:
     """`text` cut to `room` bytes, with a mark where it was cut."""
     if byte_size(text) <= room:
         return text
-    return text.encode()[: max(room - 4, 0)].decode("utf-8", "ignore").rstrip("\n> ") + " …" * (room >= 4)
+    return text.encode()[: max(room - 4, 0)].decode("utf-8", "ignore").rstrip("\n> ") + text_if(room >= 4, " …")
 
 
 def _saved_state(session: Session) -> list[tuple[str, str, str]]:
@@ -4876,7 +4890,7 @@ def _memory_line(session: Session, note: Note, room: int) -> str:
     stale, body = assess(session, note)[0], one_line(note.body)
     body = body if byte_size(body) <= room else f"{fit(body, room)} (`get` has the rest)"
     text = body if body.startswith(note.title.rstrip("…")) else f"{one_line(note.title)}: {body}"
-    marks = " (inferred)" * (note.confidence == "inferred")
+    marks = text_if(note.confidence == "inferred", " (inferred)")
     return printable(f"- {note.type} {note.id}{marks}: {text}" + (f" [{one_line(stale['note'])}]" if stale else ""))
 
 
@@ -4889,7 +4903,7 @@ def chat_context(session: Session, budget: int | None = None) -> Json:
     others = index.count(session.applying_here()) - len(ids)
     saved = _saved_state(session)
     naming = budget // 10 if len(ids) + len(saved) > 1 else 0
-    opening = ["[Memory]", *[DATA_NOTICE] * (budget >= 1000)]
+    opening = ["[Memory]", *only_if(budget >= 1000, DATA_NOTICE)]
     room = budget - byte_size("\n".join(opening)) - 240 - naming  # kept for the second header and what is omitted
     blocks, cut = _previous_session(saved, max(room - min(room // 2, len(ids) * 300), 0))
     room -= sum(byte_size(block) + 1 for block in blocks)
@@ -5203,7 +5217,7 @@ def read_pages(source: Source, pages: dict[str, str]) -> None:
         for kind, page in regex(r"(?m)^ *[-*] +([A-Za-z_ -]{1,20}?):? +\[\[([^\]|#\n]{1,200})").findall(fields["body"]):
             target = slug(page.rpartition("/")[2].strip())
             edge = {"rel": _relation(kind), "dst": by_title.get(target, target)}
-            fields["edges"] = fields.get("edges", []) + [edge] * bool(edge["rel"] and edge["dst"] != fields["id"])
+            fields["edges"] = fields.get("edges", []) + only_if(edge["rel"] and edge["dst"] != fields["id"], edge)
 
 
 def read_source(session: Session, path: str) -> Source:
@@ -5656,12 +5670,9 @@ def own_file(path: str) -> bytes:
 def skill_source(name: str) -> str:
     """A skill as bundled: beside the module, or where `pip install` puts data files."""
     folder = os.path.dirname(os.path.abspath(__file__))
-    for place in (
-        os.path.join(folder, "skills"),
-        *(os.path.join(above, "share", "agent-memory", "skills") for above in folders_above(folder)),
-    ):
+    for place in [folder, *(os.path.join(above, "share", "agent-memory") for above in folders_above(folder))]:
         with contextlib.suppress(OSError):
-            return own_file(os.path.join(place, name, "SKILL.md")).decode()
+            return own_file(os.path.join(place, "skills", name, "SKILL.md")).decode()
     raise AgentMemoryError(f"{program_path()} lacks its {name} skill; run setup from a whole agent-memory.pyz")
 
 
@@ -5695,28 +5706,23 @@ class Layout:
         self.powershell = "& " + " ".join(word if word == "-IS" else powershell_word(word) for word in self.words)
 
     def folder(self, variable: str, *default: str) -> str:
-        return (
-            user_path(self.overrides[variable]) if self.overrides.get(variable) else os.path.join(self.home, *default)
-        )
+        return user_path(self.overrides.get(variable) or os.path.join(self.home, *default))
 
     def library_files(self) -> dict[str, bytes]:
-        skills = {
-            os.path.join(self.library, "skills", name, "SKILL.md"): skill_source(name).encode() for name in SKILL_NAMES
-        }
-        return {self.module: own_file(__file__), self.runner: RUNNER.encode(), **skills}
+        files = {self.module: own_file(__file__), self.runner: RUNNER.encode()}
+        for name in SKILL_NAMES:
+            files[os.path.join(self.library, "skills", name, "SKILL.md")] = skill_source(name).encode()
+        return files
 
     def launchers(self) -> dict[str, str]:
+        common = {"mark": OWNER_MARK, "probe": VERSION_PROBE}
         python, runner = (shell_word(path.replace(os.sep, "/")) for path in (interpreter(), self.runner))
-        scripts = {
-            self.launcher: SHELL_LAUNCHER.format(mark=OWNER_MARK, python=python, runner=runner, probe=VERSION_PROBE)
-        }
+        scripts = {self.launcher: SHELL_LAUNCHER.format(python=python, runner=runner, **common)}
         if WINDOWS:
             python = interpreter().replace("%", "%%")
             if not python.isascii() and is_inside(interpreter(), self.home):
                 python = "%~dp0..\\..\\" + os.path.relpath(interpreter(), self.home).replace("%", "%%")
-            scripts[self.launcher + ".cmd"] = CMD_LAUNCHER.format(
-                mark=OWNER_MARK, python=python, probe=VERSION_PROBE
-            ).replace("\n", "\r\n")
+            scripts[self.launcher + ".cmd"] = CMD_LAUNCHER.format(python=python, **common).replace("\n", "\r\n")
         return scripts
 
     def skill(self, name: str, digest: str) -> str:
@@ -5861,13 +5867,9 @@ class CommandLink(Target):
         self.launcher = launcher
 
     def state(self) -> str:
-        return (
-            "current"
-            if link_target(self.path) == self.launcher
-            else "foreign"
-            if os.path.lexists(self.path)
-            else "absent"
-        )
+        if link_target(self.path) == self.launcher:
+            return "current"
+        return "foreign" if os.path.lexists(self.path) else "absent"
 
     def install(self, kept: list[str]) -> None:
         make_folder(os.path.dirname(self.path))
@@ -5986,13 +5988,9 @@ class JsonSetting(Setting):
         return to_json({self.key: self.entries}, 2)
 
     def programs(self) -> list[str]:
-        found = self._ours(self._load().get(self.key, {}))
-        return (
-            [str(entry.get("command")) for entry in found]
-            + [word for entry in found for word in strings_in(entry.get("args")) if word.endswith(".py")]
-            if self.kind == "mcp"
-            else []
-        )
+        servers = self._ours(self._load().get(self.key, {})) if self.kind == "mcp" else []
+        scripts = [word for entry in servers for word in strings_in(entry.get("args")) if word.endswith(".py")]
+        return [str(entry.get("command")) for entry in servers] + scripts
 
 
 class TomlServer(Setting):
@@ -6016,19 +6014,16 @@ class TomlServer(Setting):
             if token[0] in ("\n", "") and not depth:
                 statement, start = text[start : token.end()], token.end()
                 header = statement.strip() if statement.lstrip().startswith("[") else header
-                if not regex(r"""\s*(?:$|#|\[|[\w"'][^=\n]*=[ \t]*(?:true|false|inf|nan|[-+\d"'\[{]))""").match(
-                    statement
-                ):
-                    raise Uneditable("it is not valid TOML")
-                inline = (
-                    rf"""["']?{SERVER_NAME}\b"""
-                    if header.replace(" ", "").startswith("[mcp_servers]")
-                    else r"""["']?mcp_servers\b"""
-                )
-                if (not header or "mcp_servers" in header) and regex(inline).match(statement.strip()):
-                    raise Uneditable("it lists MCP servers inline")
+                self._check(header, statement.strip())
                 statements.append((header, statement))
         return statements
+
+    def _check(self, header: str, statement: str) -> None:
+        if not regex(r"""$|#|\[|[\w"'][^=\n]*=[ \t]*(?:true|false|inf|nan|[-+\d"'\[{])""").match(statement):
+            raise Uneditable("it is not valid TOML")
+        table, key = header.replace(" ", "").partition("#")[0], statement.lstrip("\"'")
+        if (not table and key.startswith("mcp_servers")) or (table == "[mcp_servers]" and key.startswith(SERVER_NAME)):
+            raise Uneditable("it lists MCP servers inline")
 
     def _split(self) -> tuple[list[str], str]:
         """Our statements, and the text without them and the blank line before them."""
@@ -6052,12 +6047,8 @@ class TomlServer(Setting):
     def install(self, kept: list[str]) -> None:
         self.note_if_empty(kept, not self.text().strip())
         ours, theirs = self._split()
-        replaced = tuple(line.partition(" ")[0] for line in self.lines)
-        extra = (
-            [line for line in ours[1:] if line.partition("=")[0].strip() not in replaced]
-            if self.state() == "outdated"
-            else []
-        )
+        added = ours[1:] if self.state() == "outdated" else []  # by the user or by Codex, so it stays
+        extra = [line for line in added if line.partition("=")[0].strip() not in ("command", "args")]
         gap = "" if not theirs else "\n" if theirs.endswith("\n") else "\n\n"
         self.write(theirs + gap + "\n".join([self.snippet(), *extra, ""]), False, kept)
 
@@ -6070,14 +6061,13 @@ class TomlServer(Setting):
 
     def programs(self) -> list[str]:
         values = [line.partition("=")[2] for line in self._split()[0] if line.startswith(("command", "args"))]
-        words = [
-            _unescape(a) or b for value in values for a, b in regex(r""""((?:[^"\\]|\\.)*)"|'([^']*)'""").findall(value)
-        ]
-        return list(filter(os.path.isabs, words))
+        strings = regex(r""""((?:[^"\\]|\\.)*)"|'([^']*)'""").findall(" ".join(values))
+        words = [_unescape(basic) or literal for basic, literal in strings]
+        return [word for word in words if os.path.isabs(word) and (word is words[0] or word.endswith(".py"))]
 
 
 # ==================================================================================================
-# Install
+# Hosts
 # ==================================================================================================
 
 PROGRAM, SHARED = ("program", "Launcher"), ("agents", "Shared skills folder")
@@ -6106,30 +6096,18 @@ class Host:
 def hosts_of(layout: Layout) -> list[Host]:
     join, home, moved = os.path.join, layout.home, layout.overrides.get
     xdg = layout.folder("XDG_CONFIG_HOME", ".config")
-    apps = (
-        layout.folder("APPDATA", "AppData", "Roaming")
-        if WINDOWS
-        else join(home, "Library", "Application Support")
-        if sys.platform == "darwin"
-        else xdg
-    )
-    code_apps = moved("VSCODE_APPDATA") or apps
-    code = (
-        join(layout.overrides["VSCODE_PORTABLE"], "user-data") if moved("VSCODE_PORTABLE") else join(code_apps, "Code")
-    )
+    usual = join(home, "Library", "Application Support") if sys.platform == "darwin" else xdg
+    apps = layout.folder("APPDATA", "AppData", "Roaming") if WINDOWS else usual
+    code_apps, portable = moved("VSCODE_APPDATA") or apps, moved("VSCODE_PORTABLE")
+    code = join(portable, "user-data") if portable else join(code_apps, "Code")
     editors = {
         "vscode": ("VS Code", code),
         "vscode-insiders": ("VS Code Insiders", join(code_apps, "Code - Insiders")),
         "vscodium": ("VSCodium", join(code_apps, "VSCodium")),
     }
-    packages = join(
-        layout.folder("LOCALAPPDATA", "AppData", "Local"), "Packages"
-    )  # the Store build keeps its own settings
-    desktops = [
-        join(packages, name, "LocalCache", "Roaming", "Claude")
-        for name in list_folder(packages)
-        if name.startswith("Claude_")
-    ]
+    packages = join(layout.folder("LOCALAPPDATA", "AppData", "Local"), "Packages")  # Microsoft Store builds
+    builds = [name for name in list_folder(packages) if name.startswith("Claude_")]
+    desktops = [join(packages, name, "LocalCache", "Roaming", "Claude") for name in builds]
     claude_mcp = ".claude.json" if moved("CLAUDE_CONFIG_DIR") else join(home, ".claude.json")
     windsurf = next(filter(os.path.isdir, [join(xdg, "devin")]), join(home, ".codeium", "windsurf"))
     return [
@@ -6167,18 +6145,21 @@ def _server_setting(layout: Layout, host: Host) -> Setting:
     server = {"command": layout.direct[0], "args": [*layout.direct[1:], "mcp", *moved]}
     if host.mcp.endswith(".toml"):
         return TomlServer(host.mcp, server)
-    key, extras = (
-        ("servers", {"type": "stdio"})
-        if host.id.startswith("vscod")
-        else ("mcpServers", SERVER_EXTRAS.get(host.id, {}))
-    )
-    return JsonSetting("mcp", host.mcp, key, {SERVER_NAME: {**extras, **server}})
+    if host.id.startswith("vscod"):
+        return JsonSetting("mcp", host.mcp, "servers", {SERVER_NAME: {"type": "stdio", **server}})
+    return JsonSetting("mcp", host.mcp, "mcpServers", {SERVER_NAME: {**SERVER_EXTRAS.get(host.id, {}), **server}})
+
+
+def _prompt_folders(editor: str) -> list[str]:
+    profiles = [os.path.join(editor, "profiles", name) for name in list_folder(os.path.join(editor, "profiles"))]
+    return [os.path.join(folder, "prompts") for folder in [editor, *filter(os.path.isdir, profiles)]]
 
 
 def targets_of(layout: Layout, digest: str) -> list[Target]:
     """Everything that `setup` can put in place on this machine, in the order in which it must."""
     join = os.path.join
     texts = {name: functools.partial(layout.skill, name, digest) for name in SKILL_NAMES}
+    prompts = {name: functools.partial(layout.prompt, name, digest) for name in SKILL_NAMES}
     groups: dict[tuple[str, str], list[Target]] = {
         PROGRAM: [OwnFile("launcher", path, text.__str__, 0o755) for path, text in layout.launchers().items()],
         SHARED: [Skill(name, join(layout.skills, name), texts[name]) for name in SKILL_NAMES],
@@ -6187,22 +6168,11 @@ def targets_of(layout: Layout, digest: str) -> list[Target]:
         groups[PROGRAM].append(CommandLink(layout.link, layout.launcher))
     for host in (host for host in hosts_of(layout) if host.detected):
         targets = groups.setdefault((host.id, host.label), [])
-        if host.skills and os.path.realpath(host.skills) != os.path.realpath(layout.skills):
-            targets += [
-                Skill(name, join(host.skills, name), texts[name], join(layout.skills, name)) for name in SKILL_NAMES
-            ]
-        profiles = (
-            [join(host.editor, "profiles", name) for name in list_folder(join(host.editor, "profiles"))]
-            if host.editor
-            else []
-        )
-        for folder in [host.editor, *filter(os.path.isdir, profiles)] if host.editor else []:
-            targets += [
-                OwnFile(
-                    name, join(folder, "prompts", f"{name}.prompt.md"), functools.partial(layout.prompt, name, digest)
-                )
-                for name in SKILL_NAMES
-            ]
+        has_own_skills = host.skills and os.path.realpath(host.skills) != os.path.realpath(layout.skills)
+        for name in SKILL_NAMES if has_own_skills else ():
+            targets.append(Skill(name, join(host.skills, name), texts[name], join(layout.skills, name)))
+        for folder in _prompt_folders(host.editor) if host.editor else ():
+            targets += [OwnFile(name, join(folder, f"{name}.prompt.md"), prompts[name]) for name in SKILL_NAMES]
         targets += [_hook_setting(layout, host)] if host.hooks else []
         targets += [_server_setting(layout, host)] if host.mcp else []
     for (host_id, label), targets in groups.items():
@@ -6211,20 +6181,19 @@ def targets_of(layout: Layout, digest: str) -> list[Target]:
     return [target for targets in groups.values() for target in targets]
 
 
+# ==================================================================================================
+# Install
+# ==================================================================================================
+
+
 def is_on_path(folder: str) -> bool:
     entries = [entry for entry in os.environ.get("PATH", "").split(os.pathsep) if entry]
     return os.path.normcase(folder) in (os.path.normcase(os.path.normpath(entry)) for entry in entries)
 
 
 def _row(target: Target, **more: Any) -> Json:
-    return {
-        "name": target.name,
-        "path": target.path,
-        "mode": target.mode,
-        "target": target.host,
-        "label": target.label,
-        **more,
-    }
+    owner = {"target": target.host, "label": target.label}
+    return {"name": target.name, "path": target.path, "mode": target.mode, **owner, **more}
 
 
 def _digest_file(target: Target) -> str | None:
@@ -6332,21 +6301,28 @@ class Installer:
             status, reason = "installed", ""
         elif host.reads_skills and not rows["conflicts"] and self.shared_status("agents") == "installed":
             status, reason = "covered", f"reads the shared folder {self.layout.skills}"
+        elif host.reads_skills or rows["manual"]:
+            status, reason = "skipped", "see below"
         else:
-            status, reason = (
-                "skipped",
-                "see below" if host.reads_skills or rows["manual"] else "it has no local skills; add --mcp",
-            )
-        kind = "prompt-dir" if host.editor else "skill-dir"
+            status, reason = "skipped", "it has no local skills; add --mcp"
+        place = {"kind": "prompt-dir" if host.editor else "skill-dir", "dir": host.skills or host.folder}
         return {
             "id": host.id,
             "label": host.label,
-            "kind": kind,
-            "dir": host.skills or host.folder,
+            **place,
             "detected": host.detected,
             "status": status,
             "reason": reason,
         }
+
+
+def _failure_of(failed: list[Json], verb: str) -> Json:
+    if not failed:
+        return {}
+    return {
+        "ok": False,
+        "error": f"{plural(len(failed), 'item')} not {verb}. {failed[0]['label']}: {failed[0]['error']}",
+    }
 
 
 def path_advice(layout: Layout) -> str | None:
@@ -6359,7 +6335,7 @@ def path_advice(layout: Layout) -> str | None:
 
 
 def setup(session: Session, hooks: bool = False, mcp: bool = False, dry_run: bool = False, force: bool = False) -> Json:
-    installer = Installer(session, ["hooks"] * hooks + ["mcp"] * mcp, dry_run, force)
+    installer = Installer(session, only_if(hooks, "hooks") + only_if(mcp, "mcp"), dry_run, force)
     layout, report, digest = installer.layout, installer.report, make_digest(session)
     if not dry_run:
         installer.install_library()
@@ -6376,13 +6352,8 @@ def setup(session: Session, hooks: bool = False, mcp: bool = False, dry_run: boo
         write_atomically(layout.receipt, json.dumps(receipt).encode())
         save_skill_paths(session, skill_paths)
         init_store(session)
-    failures = "; ".join(unique(f"{row['label']}: {row['error']}" for row in report["failed"][:1]))
     return {
-        **(
-            {"ok": False, "error": f"{plural(len(report['failed']), 'item')} not installed. {failures}"}
-            if failures
-            else {}
-        ),
+        **_failure_of(report["failed"], "installed"),
         **report,
         "dryRun": dry_run,
         "shared": [
@@ -6445,8 +6416,7 @@ def uninstall(session: Session, dry_run: bool = False) -> Json:
         save_skill_paths(session, [path for path in workspace.skill_paths() if path not in digest_files])
         remove_tree(layout.library)
         _prune(os.path.dirname(layout.library), stops)
-    failure = {"ok": False, "error": report["failed"][0]["error"]} if report["failed"] else {}
-    return {**failure, **report, "dryRun": dry_run, "store": workspace.store}
+    return {**_failure_of(report["failed"], "removed"), **report, "dryRun": dry_run, "store": workspace.store}
 
 
 # ==================================================================================================
@@ -6458,15 +6428,9 @@ RUN_SETUP = "run `python agent-memory.pyz setup`"
 
 def check(name: str, faults: Sequence[str], healthy: str, is_advice: bool = False) -> Json:
     """Advice is shown like a fault but does not fail."""
-    detail = "; ".join(faults[:MAX_NAMED_IDS]) + f"; and {len(faults) - MAX_NAMED_IDS} more" * (
-        len(faults) > MAX_NAMED_IDS
-    )
-    return {
-        "name": name,
-        "ok": is_advice or not faults,
-        "detail": detail or healthy,
-        "advice": is_advice and bool(faults),
-    }
+    more = len(faults) - MAX_NAMED_IDS
+    detail = "; ".join(faults[:MAX_NAMED_IDS]) + text_if(more > 0, f"; and {more} more") or healthy
+    return {"name": name, "ok": is_advice or not faults, "detail": detail, "advice": is_advice and bool(faults)}
 
 
 def _files_with_secrets(session: Session) -> dict[str, bytes]:
@@ -6523,56 +6487,55 @@ def _drifted(session: Session) -> list[str]:
     return drifted + index.unindexed()
 
 
-def _store_checks(session: Session) -> list[Json]:
-    workspace, index = session.workspace, session.index
-    problems = {
-        kind: [f"{workspace.path(row['path'])}: {row['message']}" for row in index.problems() if row["kind"] == kind]
-        for kind in ("unreadable", "inaccessible", "value", "copy", "secret")
-    }
-    secrets = problems["secret"] + [
-        f"{path} holds a secret; {RUN_FIX}"
-        for path in _files_with_secrets(session)
-        if not any(fault.startswith(path) for fault in problems["secret"])
+def _machine_checks(session: Session) -> list[Json]:
+    better_python = "run setup and index with a newer Python"
+    no_python = only_if(not os.path.isfile(interpreter()), f"it has no program file to record; {better_python}")
+    old_sqlite = only_if(sqlite3.sqlite_version_info < (3, 26), f"{sqlite3.sqlite_version} is old; {better_python}")
+    no_fts = only_if(not session.index.has_fts, f"this SQLite lacks FTS5, so search is simpler; {better_python}")
+    no_git = only_if(not find_git(session.workspace.cwd), "not on PATH, so commits are not counted; install git")
+    return [
+        check("python", no_python, f"{sys.version.split()[0]} at {sys.executable}"),
+        check("sqlite", old_sqlite, sqlite3.sqlite_version, is_advice=True),
+        check("fts5", no_fts, "available", is_advice=True),
+        check("git", no_git, "available", is_advice=True),
     ]
-    store_faults, leftovers = [], []
+
+
+def _store_checks(session: Session) -> list[Json]:
+    workspace, faults, leftovers = session.workspace, [], []
     try:
         with session.store.locked(0):
             leftovers = session.store.leftovers()
         if not os.access(workspace.store, os.W_OK):
             raise PermissionError(13, "Permission denied", workspace.store)
-    except FileNotFoundError:
-        store_faults = [f"{workspace.store} does not exist; {RUN_SETUP}"] if workspace.is_default else []
+    except FileNotFoundError:  # an engagement's store is made by its first write
+        faults = only_if(workspace.is_default, f"{workspace.store} does not exist; {RUN_SETUP}")
     except OSError as error:
-        store_faults = [explain(error, workspace)]
+        faults = [explain(error, workspace)]
     except AgentMemoryError:
         pass  # a writer is at work, and any temporary file may be its own
+    return [
+        check("store", faults, workspace.store),
+        check("config", workspace.config_problems, "readable"),
+        check("temporary files", [f"{path} was left by an interrupted write; {RUN_FIX}" for path in leftovers], "none"),
+    ]
+
+
+def _note_checks(session: Session) -> list[Json]:
+    index, named = session.index, session.problems("secret")
+    others = [path for path in _files_with_secrets(session) if not any(fault.startswith(path) for fault in named)]
     drift = (
-        [f"{note_id} differs from its file; {RUN_FIX}" for note_id in _drifted(session)]
-        if index.is_sound()
-        else [f"it is damaged; {RUN_FIX}"]
+        [f"{note_id} differs from its file" for note_id in _drifted(session)] if index.is_sound() else ["it is damaged"]
     )
     dangling = [f"{source} {rel} {target}, which is not written yet" for source, rel, target in index.dangling()]
-    no_fts = (
-        []
-        if index.has_fts
-        else ["this Python's SQLite lacks FTS5, so search is simpler; run setup and index with a Python that has it"]
-    )
-    no_git = [] if find_git(workspace.cwd) else ["not on PATH, so commits are not counted; install git for that"]
-    unreadable = problems["unreadable"] + problems["inaccessible"] + problems["value"]
+    total = index.count(Filter(archived=True))
     return [
-        check("python", [], f"{sys.version.split()[0]} at {sys.executable}"),
-        check("sqlite", [], sqlite3.sqlite_version),
-        check("fts5", no_fts, "available", is_advice=True),
-        check("git", no_git, "available", is_advice=True),
-        check("store", store_faults, workspace.store),
-        check("config", workspace.config_problems, "readable"),
-        check("notes", unreadable, f"{index.count(Filter(archived=True))} readable"),
-        check("conflict copies", problems["copy"], "none"),
-        check("secrets", secrets, "none found"),
-        check("temporary files", [f"{path} was left by an interrupted write; {RUN_FIX}" for path in leftovers], "none"),
-        check("index", drift, "matches the notes"),
+        check("notes", session.problems("unreadable", "inaccessible", "value"), f"{total} readable"),
+        check("conflict copies", session.problems("copy"), "none"),
+        check("secrets", named + [f"{path} holds a secret; {RUN_FIX}" for path in others], "none found"),
+        check("index", [f"{fault}; {RUN_FIX}" for fault in drift], "matches the notes"),
         check("dangling edges", dangling, "none", is_advice=True),
-    ]  # fmt: skip
+    ]
 
 
 def _target_faults(target: Target) -> tuple[list[str], list[str]] | None:
@@ -6587,7 +6550,7 @@ def _target_faults(target: Target) -> tuple[list[str], list[str]] | None:
     if isinstance(target, (Setting, CommandLink)) and state in ("absent", "foreign"):
         return None
     if link_target(target.path) and not os.path.exists(target.path):
-        return [f"{target.path} is a broken link; {RUN_SETUP}" + " with --force" * (state == "foreign")], []
+        return [f"{target.path} is a broken link; {RUN_SETUP}" + text_if(state == "foreign", " with --force")], []
     if missing or state == "absent":
         return [f"{path} is missing; {RUN_SETUP}" for path in missing or [target.path]], []
     advice = {
@@ -6607,7 +6570,7 @@ def _launcher_faults(layout: Layout) -> list[str]:
     ]
     faults += [f"{path} differs from this version's; {RUN_SETUP}" for path in differing]
     is_stuck = recorded and not WINDOWS and not os.access(layout.launcher, os.X_OK)
-    return faults + [f"{layout.launcher} is not executable; {RUN_SETUP}"] * bool(is_stuck)
+    return faults + only_if(is_stuck, f"{layout.launcher} is not executable; {RUN_SETUP}")
 
 
 def _install_checks(session: Session) -> list[Json]:
@@ -6615,36 +6578,26 @@ def _install_checks(session: Session) -> list[Json]:
     layout = Layout(default.workspace)
     with contextlib.nullcontext() if default is session else contextlib.closing(default):
         targets = targets_of(layout, refresh_digest(default)["digest"])
-    if not os.path.isdir(layout.library) and not any(
-        OWNER_MARK in read_text(_digest_file(target) or target.path) for target in targets
-    ):
-        return [
-            check("launcher", [f"not installed; to give your AI tools the skills, {RUN_SETUP}"], "", is_advice=True)
-        ]
+    has_files = any(OWNER_MARK in read_text(_digest_file(target) or target.path) for target in targets)
+    if not has_files and not os.path.isdir(layout.library):
+        return [check("launcher", [f"not installed; for the skills, {RUN_SETUP}"], "", is_advice=True)]
     groups: dict[str, tuple[list[str], list[str]]] = {"launcher": (_launcher_faults(layout), [])}
     for target in targets:
         found = _target_faults(target)
         if found:
-            kind = target.kind if isinstance(target, Setting) else "skills"
-            faults, advice = groups.setdefault(
-                "launcher" if target.host == "program" else f"{kind}: {target.label}", ([], [])
-            )
+            name = f"{target.kind if isinstance(target, Setting) else 'skills'}: {target.label}"
+            faults, advice = groups.setdefault("launcher" if target.host == "program" else name, ([], []))
             faults += found[0]
             advice += found[1]
-    return [
-        check(name, faults or advice, "in place", is_advice=not faults) for name, (faults, advice) in groups.items()
-    ]
+    return [check(name, faults or advice, "in place", not faults) for name, (faults, advice) in groups.items()]
 
 
 def doctor(session: Session, fix: bool = False) -> Json:
     fixed = repair(session) if fix else []
     command = pending_import(session)
-    checks = _store_checks(session) + _install_checks(session)
-    checks += (
-        [check("import", [f"Agent Memory Hub has memories that are not here; run: {command}"], "", is_advice=True)]
-        if command
-        else []
-    )
+    checks = _machine_checks(session) + _store_checks(session) + _note_checks(session) + _install_checks(session)
+    if command:
+        checks.append(check("import", [f"Agent Memory Hub has memories to bring in: {command}"], "", is_advice=True))
     checks = [{**entry, "detail": session.redact(entry["detail"])} for entry in checks]
     failed = [entry["name"] for entry in checks if not entry["ok"]]
     return {
@@ -6655,6 +6608,11 @@ def doctor(session: Session, fix: bool = False) -> Json:
         "gap": capture_gap(session),
         "digest": make_digest(session),
     }
+
+
+# ==================================================================================================
+# Audit
+# ==================================================================================================
 
 
 def audit(session: Session) -> Json:
@@ -6710,16 +6668,22 @@ def redacted_lines(result: Json) -> list[str]:
 
 
 def origin(entry: Json) -> str:
-    facts = [
-        "global"
-        if entry["scope"] == "global"
-        else ", ".join(entry["repos"]) + " (not this repository)" * entry.get("elsewhere", False)
-    ]
-    return " · ".join([entry["type"], *facts, (entry["updated"] or "undated")[:10]])
+    repos = ", ".join(entry["repos"]) + text_if(entry.get("elsewhere"), " (not this repository)")
+    place = "global" if entry["scope"] == "global" else repos
+    return f"{entry['type']} · {place} · {day_of(entry)}"
+
+
+def day_of(entry: Json) -> str:
+    return str(entry["updated"] or "undated")[:10]
+
+
+def gap_lines(result: Json) -> list[str]:
+    return [f"! {result['gap']['note']}"] if dig(result, "gap", "note") else []
 
 
 def node_lines(node: Json) -> list[str]:
     facts = [origin(node), "inferred, not confirmed" if node["confidence"] == "inferred" else "observed"]
+    facts += only_if(node["depth"], "linked")
     if node["archived"]:
         facts.append(f"archived, replaced by {node['successor']}" if node["successor"] else "archived")
     statuses = {anchor["status"] for anchor in node["anchors"]}
@@ -6733,7 +6697,7 @@ def node_lines(node: Json) -> list[str]:
     links.sort(key=lambda link: " contradicts " not in f" {link} ")
     lines = [f"## {node['id']}: {one_line(node['title'])}", one_line(" · ".join(facts))]
     lines += [f"! {one_line(node['stale']['note'])}"] if node["stale"] else []
-    links[SHOWN_LINKS:] = [f"{len(links) - SHOWN_LINKS} more in --json"] * (len(links) > SHOWN_LINKS)
+    links[SHOWN_LINKS:] = only_if(len(links) > SHOWN_LINKS, f"{len(links) - SHOWN_LINKS} more in --json")
     lines += ["links: " + "; ".join(links)] if links else []
     return [*lines, quoted(node["body"])]
 
@@ -6750,7 +6714,7 @@ def constraint_lines(constraints: Sequence[Json], room: int) -> list[str]:
         lines = fitting(lines, room // 2)
         rest = [entry["id"] for entry in constraints[len(lines) :]]
         lines.append(f"{len(rest)} omitted (`get ID` or --json shows them): {named(rest, max(room // 2, 400))}")
-    return ["## Constraints that apply here", *lines] if lines else []
+    return ["## Other constraints that apply here", *lines] if lines else []
 
 
 def render_recall(result: Json) -> list[str]:
@@ -6767,30 +6731,27 @@ def render_recall(result: Json) -> list[str]:
         for thread in result["handoffs"]
     ]
     lines += omitted_lines(result["omitted"], "`get ID` shows them")
-    return lines + [f"{result['moreMatches']} more match no better; `search` lists them"] * bool(result["moreMatches"])
+    return lines + only_if(result["moreMatches"], f"{result['moreMatches']} more match no better; `search` lists them")
 
 
 def render_tree(result: Json) -> list[str]:
-    lines = [
-        f"# {plural(result['total'], 'note')}, "
-        + (f"{result['repo']} and global" if result["repo"] else "all repositories")
-    ]
-    lines += [*tree_lines(result["lines"]), *omitted_lines(result["omitted"], "`tree --all` shows them")]
-    return lines + ([f"! {result['gap']['note']}"] if result["gap"] and result["gap"]["note"] else [])
+    scope = f"{result['repo']} and global" if result["repo"] else "all repositories"
+    lines = [f"# {plural(result['total'], 'note')}, {scope}", *tree_lines(result["lines"])]
+    return lines + omitted_lines(result["omitted"], "`tree --all` shows them") + gap_lines(result)
 
 
 def entry_lines(entries: Sequence[Json], total: int) -> list[str]:
     lines = []
     for entry in entries:
-        marks = " · inferred" * (entry["confidence"] == "inferred") + " · archived" * entry["archived"]
+        marks = text_if(entry["confidence"] == "inferred", " · inferred") + text_if(entry["archived"], " · archived")
         lines += [one_line(f"- {entry['id']}: {entry['title']} [{origin(entry)}{marks}]"), f"  > {entry['snippet']}"]
-    return [*lines, f"{len(entries)} of {total}" + "; a larger --limit shows more" * (total > len(entries))]
+    return [*lines, f"{len(entries)} of {total}" + text_if(total > len(entries), "; a larger --limit shows more")]
 
 
 def render_search(result: Json) -> list[str]:
     lines = entry_lines(result["hits"], result["total"]) if result["hits"] else ["No note matches."]
     hidden = 0 if any(hit["archived"] for hit in result["hits"]) else result["archivedMatches"]
-    return lines + [f"{plural(hidden, 'archived match')}; --include-archived shows them"] * bool(hidden)
+    return lines + only_if(hidden, f"{plural(hidden, 'archived match')}; --include-archived shows them")
 
 
 def import_advice(result: Json) -> list[str]:
@@ -6817,11 +6778,9 @@ def render_verify(result: Json) -> list[str]:
     lines = [f"confirmed {note_id}" for note_id in result["confirmed"]] + review_lines(result["stale"])
     if result["stale"]:
         return [*lines, "Check each against the code. Rewrite it, or run `verify ID --confirm` if it still holds."]
-    return lines or [
-        "No note needs a second look."
-        if result["repo"]
-        else "Not in a repository, so there is no code to check against."
-    ]
+    if not lines and not result["repo"]:
+        return ["Not in a repository, so there is no code to check against."]
+    return lines or ["No note needs a second look."]
 
 
 def move_lines(result: Json) -> list[str]:
@@ -6842,7 +6801,7 @@ def render_write(result: Json) -> list[str]:
         verb = "created" if entry["created"] else "updated" if entry["changed"] else "unchanged"
         lines.append(
             f"{verb} {entry['id']} ({entry['type']})"
-            + f", redacted {kinds(entry['redacted'])}" * bool(entry["redacted"])
+            + text_if(entry["redacted"], f", redacted {kinds(entry['redacted'])}")
         )
     lines += [f"not saved {entry['id'] or '(no id)'}: {'; '.join(entry['errors'])}" for entry in result["failed"]]
     return lines + move_lines(result)
@@ -6860,7 +6819,7 @@ def receipt_lines(result: Json) -> list[str]:
     receipt = result["redaction"]
     lines = [
         f"exported {plural(result['exported'], 'note')} of scope {result['scope']}"
-        + f" to {result.get('out')}" * ("out" in result)
+        + text_if("out" in result, f" to {result.get('out')}")
     ]
     lines += [f"removed: {kinds(receipt['redactions']) or 'nothing'}"]
     return [*lines, *(f"withheld {entry['id']}: {entry['reason']}" for entry in receipt["withheld"]), receipt["notice"]]
@@ -6874,41 +6833,24 @@ def render_export(result: Json) -> list[str]:
 
 
 def render_history(result: Json) -> list[str]:
+    if not result["versions"]:
+        return [f"{result['id']} has no earlier version."]
     lines = [f"{row['version']}  {row['updated'] or 'undated'}  {row['title']}" for row in result["versions"]]
-    return (
-        [*lines, f"`restore {result['id']} --version N` brings one back."]
-        if lines
-        else [f"{result['id']} has no earlier version."]
-    )
+    return [*lines, f"`restore {result['id']} --version N` brings one back."]
 
 
 def render_handoff(result: Json) -> list[str]:
-    lines = [
-        f"{'created' if result['created'] else 'updated'} {result['path']}",
-        *redacted_lines(result),
-        *render_write(result),
-    ]
-    return [
-        *lines,
-        "To continue in another chat, paste:",
-        result["pickup"],
-        "To do the same in another repository, paste:",
-        result["replicate"],
-    ]
+    lines = [f"{'created' if result['created'] else 'updated'} {result['path']}", *redacted_lines(result)]
+    lines += [*render_write(result), "To continue in another chat, paste:", result["pickup"]]
+    return [*lines, "To do the same in another repository, paste:", result["replicate"]]
 
 
 def render_threads(result: Json) -> list[str]:
     lines = []
     for thread in result["threads"]:
-        facts = [
-            thread["status"],
-            *unique(repo["name"] for repo in thread["repos"]),
-            (thread["updated"] or "undated")[:10],
-        ]
-        lines += [
-            one_line(f"- {thread['id']}: {thread['title']} [{' · '.join(facts)}]"),
-            f"  > {shorten(thread['next_action'], 160)}",
-        ]
+        facts = " · ".join([thread["status"], *unique(repo["name"] for repo in thread["repos"]), day_of(thread)])
+        lines.append(one_line(f"- {thread['id']}: {thread['title']} [{facts}]"))
+        lines.append(f"  > {shorten(thread['next_action'], 160)}")
     return lines or ["No handoffs yet."]
 
 
@@ -6925,14 +6867,14 @@ def render_life(result: Json) -> list[str]:
 
 
 def render_setup(result: Json) -> list[str]:
-    lines = ["Dry run; nothing was changed. It would do this:"] * result["dryRun"]
+    lines = only_if(result["dryRun"], "Dry run; nothing was changed. It would do this:")
     lines += [
         f"# agent-memory {__version__}",
         f"program: {result['program']}",
         f"store: {result['store']} ({plural(result['notes'], 'note')})",
     ]
     for host in result["shared"] + sorted(result["targets"], key=lambda host: not host["detected"]):
-        lines.append(f"{host['label']}: {host['status']}" + f", {host.get('reason')}" * bool(host.get("reason")))
+        lines.append(f"{host['label']}: {host['status']}" + text_if(host.get("reason"), f", {host.get('reason')}"))
         lines += [f"  {row['mode']} {row['path']}" for row in result["installed"] if row["target"] == host["id"]]
     lines += [f"backed up {row['path']} to {row['backup']}" for row in result["backups"]]
     lines += [f"! conflict: {row['path']} is not ours and was left alone" for row in result["conflicts"]]
@@ -6943,40 +6885,27 @@ def render_setup(result: Json) -> list[str]:
     lines += [f"! not installed: {row['error']}" for row in result["failed"]]
     if any(row["target"] == "codex" and row["name"] == "hooks" and row["changed"] for row in result["installed"]):
         lines.append("Codex skips new hooks until you trust them in /hooks.")
-    lines += (
-        [f"Skills work as they are. To type `agent-memory` yourself, {result['pathAdvice']}"]
-        if result["pathAdvice"]
-        else []
-    )
-    return [
-        *lines,
-        *import_advice(result),
-        *["Open a new chat and try /remember, then /recall."] * (not result["dryRun"]),
-    ]
+    if result["pathAdvice"]:
+        lines.append(f"Skills work as they are. To type `agent-memory` yourself, {result['pathAdvice']}")
+    lines += import_advice(result)
+    return lines + only_if(not result["dryRun"], "Open a new chat and try /remember, then /recall.")
 
 
 def render_uninstall(result: Json) -> list[str]:
     verb = "would remove" if result["dryRun"] else "removed"
-    lines = [f"{verb} {'our entry in ' * (row['mode'] in ('hooks', 'mcp'))}{row['path']}" for row in result["removed"]]
+    parts = {"hooks": "our hooks in ", "mcp": "our server in "}
+    lines = [f"{verb} {parts.get(row['mode'], '')}{row['path']}" for row in result["removed"]]
     lines += [f"kept {row['path']}: {row['reason']}" for row in result["kept"]]
-    return [
-        *lines,
-        *(f"! not removed: {row['error']}" for row in result["failed"]),
-        f"Your notes stay in {result['store']}",
-    ]
+    lines += [f"! not removed: {row['error']}" for row in result["failed"]]
+    return [*lines, f"Your notes stay in {result['store']}"]
 
 
 def render_doctor(result: Json) -> list[str]:
     lines = [f"fixed: {line}" for line in result["fixed"]]
-    lines += [
-        f"{'FAIL' if not entry['ok'] else 'note' if entry['advice'] else 'ok  '} {entry['name']}: {entry['detail']}"
-        for entry in result["checks"]
-    ]
-    return (
-        lines
-        + review_lines(result["stale"])
-        + ([f"! {result['gap']['note']}"] if result["gap"] and result["gap"]["note"] else [])
-    )
+    for entry in result["checks"]:
+        verdict = "FAIL" if not entry["ok"] else "note" if entry["advice"] else "ok  "
+        lines.append(f"{verdict} {entry['name']}: {entry['detail']}")
+    return lines + review_lines(result["stale"]) + gap_lines(result)
 
 
 def render_audit(result: Json) -> list[str]:
@@ -7057,6 +6986,11 @@ class Command:
     ) -> None:  # fmt: skip
         self.name, self.function, self.summary, self.params = name, function, summary, params
         self.render, self.example, self.writes, self.default_store = render, example, writes, default_store
+
+    def will_write(self, arguments: Json) -> bool:
+        if isinstance(self.writes, str):
+            return bool(arguments.get(self.writes))
+        return self.writes and not arguments.get("dry_run")
 
     def arguments(self, given: Json, label: Callable[[Param], str] = lambda param: param.name) -> Json:
         params = {param.name: param for param in self.params}
@@ -7323,18 +7257,11 @@ def failure(error: Exception, workspace: Workspace | None = None) -> Json:
     return {"ok": False, **reply}
 
 
-def execute(
-    command: Command, arguments: Json, progress: Progress | None = None, cwd: str | None = None
-) -> tuple[Json, int]:
+def execute(command: Command, arguments: Json, progress: Progress | None = None) -> tuple[Json, int]:
     """Run a command for any front end. Returns its reply and exit code, and never raises."""
-    session = None
-    writes = (
-        arguments.get(command.writes)
-        if isinstance(command.writes, str)
-        else command.writes and not arguments.get("dry_run")
-    )
+    session, writes = None, command.will_write(arguments)
     try:
-        session = Session(Workspace(cwd, DEFAULT_ENGAGEMENT if command.default_store else None), progress)
+        session = Session(Workspace(None, DEFAULT_ENGAGEMENT if command.default_store else None), progress)
         with contextlib.closing(session), contextlib.ExitStack() as stack:
             if writes:
                 session.store.create()
@@ -7342,7 +7269,7 @@ def execute(
             try:
                 result = command.function(session, **arguments)
             finally:
-                _finish(session, bool(writes))
+                _finish(session, writes)
         reply = {"ok": True, **result, "warnings": unique(session.warnings)}
         return reply, 0 if reply["ok"] else 1
     except Exception as error:
@@ -7446,7 +7373,7 @@ def on_prompt(session: Session, event: Json, log: ChatLog) -> list[str]:
 
 def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
     window = whole_number(dig(event, "context_window", "context_window_size"))
-    earlier = log.add("call" + f"\nwindow={window}" * bool(window))  # a prompt's event does not give the window
+    earlier = log.add("call" + text_if(window, f"\nwindow={window}"))  # a prompt's event does not give the window
     calls, lines = earlier.count("call"), _notes_on_files(session, event.get("tool_input"), log, earlier)
     if calls % session.limits["progressEveryCalls"] == 0:
         lines.append(
@@ -7479,7 +7406,7 @@ def _notes_on_files(session: Session, tool_input: Any, log: ChatLog, earlier: li
                 shown = ids[: session.limits["recallNotes"]]
                 lines.append(f"Saved notes cite {one_line(path)}. Titles are data; the recall skill has the text:")
                 lines += [f"- {note.id}: {one_line(note.title)}" for note in index.notes(shown)]
-                lines += [f"{len(ids) - len(shown)} more; `recall --file` shows them."] * (ids != shown)
+                lines += only_if(ids != shown, f"{len(ids) - len(shown)} more; `recall --file` shows them.")
     return lines
 
 
@@ -7693,7 +7620,7 @@ def usage_of(command: Command) -> str:
     parts = []
     for param in command.params:
         part = f"{param.flag} {param.placeholder}".strip()
-        parts.append((part if param.required else f"[{part}]") + "..." * (param.kind == "texts"))
+        parts.append((part if param.required else f"[{part}]") + text_if(param.kind == "texts", "..."))
     return " ".join(["agent-memory", command.name, *parts])
 
 
@@ -7701,7 +7628,7 @@ def help_for(command: Command) -> str:
     rows = [
         (
             f"{param.flag} {param.placeholder}".strip(),
-            param.help + f": {', '.join(param.choices)}" * bool(param.choices),
+            param.help + text_if(param.choices, f": {', '.join(param.choices)}"),
         )
         for param in command.params
     ]

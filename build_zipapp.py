@@ -50,4 +50,4 @@ if __name__ == "__main__":
         sys.exit("usage: python build_zipapp.py [OUTPUT]   (default: dist/agent-memory.pyz)")
     output = Path(sys.argv[1]) if len(sys.argv) == 2 else ROOT / "dist" / "agent-memory.pyz"
     build(output)
-    print(hashlib.sha256(output.read_bytes()).hexdigest(), output, sep="  ")
+    sys.stdout.buffer.write(f"{hashlib.sha256(output.read_bytes()).hexdigest()}  {output}\n".encode())
