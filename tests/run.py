@@ -34,8 +34,9 @@ def run_file(path):
 def main():
     places = [Path(name).resolve() for name in sys.argv[1:]] or [TESTS]
     files = [file for place in places for file in (sorted(place.glob("test_*.py")) if place.is_dir() else [place])]
+    files.sort(key=lambda file: -file.stat().st_size)  # so that no long one starts last
     started = time.monotonic()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(os.cpu_count() + 1) as pool:  # one more, to fill waits for the disk
         passed, failed, skipped = map(sum, zip(*pool.map(run_file, files)))
     print(f"{passed} passed, {failed} failed, {skipped} skipped in {time.monotonic() - started:.0f} s")
     return int(failed > 0)

@@ -50,7 +50,8 @@ UNPACKED = SCRATCH / "program"  # the .pyz's content where bytecode is cached, w
 __import__("build_zipapp").build(PYZ)
 with zipfile.ZipFile(PYZ) as _archive:
     _archive.extractall(UNPACKED)
-LOAD = f"import sys; sys.path.append({str(UNPACKED)!r}); import agent_memory\n"
+# Like the installed command, it spares itself garbage collection and tearing Python down.
+LOAD = f"import gc, os, sys; gc.set_threshold(100000); sys.path.append({str(UNPACKED)!r}); import agent_memory\n"
 
 
 def obey_file_modes():
@@ -148,7 +149,12 @@ class Sandbox:
 
     def command(self, prelude=""):
         """The program's command line. `prelude` is Python that runs first, with `agent_memory` imported."""
-        return [sys.executable, "-IS", "-c", f"{LOAD}{prelude}\nsys.exit(agent_memory.main())"]
+        return [
+            sys.executable,
+            "-IS",
+            "-c",
+            f"{LOAD}{prelude}\n{'sys.exit' if prelude else 'os._exit'}(agent_memory.main())",
+        ]
 
     def spawn(self, command, stdin=b"", cwd=None, env=None, **options):
         """Run any program here. `stdin` is bytes, text, or data to send as JSON; None in `env` unsets."""

@@ -1,5 +1,6 @@
 """One whole store for each client, and nothing of one in another."""
 
+import shutil
 from pathlib import Path
 
 from support import COMPAT, Case, note, put, read, snapshot
@@ -141,3 +142,17 @@ class Apart(Case):
         for name in ("default", "nobody"):
             self.assertIn(name, self.refused("engagement", "purge", name, "--yes")["error"])
         self.assertEqual(snapshot(self.home), before)
+
+
+class OtherWaysAcross(Case):
+    def test_a_worktree_uses_the_store_of_the_tree_it_was_made_from(self):
+        repo = self.repo()
+        put(repo.path / ".agent-memory-engagement", "acme\n")
+        repo.git("worktree", "add", "-q", self.scratch / "elsewhere")
+        self.assertEqual(self.ok("engagement", cwd=self.scratch / "elsewhere")["engagement"], "acme")
+
+    def test_a_copy_of_the_store_does_not_write_its_topics_into_the_skills(self):
+        self.ok("setup")
+        copy = shutil.copytree(self.store, self.scratch / "copy")
+        self.ok("remember", "Marmalade merger", env={"AGENT_MEMORY_HOME": copy})
+        self.assertEqual(self.traces_of("marmalade"), [])

@@ -227,3 +227,20 @@ class Reading(Handoffs):
         self.assertNotIn("move-orders", self.text("recall", "what are the constraints on the logo?"))
         self.hand_off(status="done")
         self.assertNotIn("move-orders", self.text("recall", "order queue"))
+
+
+class NothingLost(Case):
+    def save(self, **fields):
+        return self.cli("handoff", "write", "--from-json", "-", stdin={"id": "t", "title": "T", **fields})
+
+    def test_an_item_given_as_an_object_keeps_the_key_that_carries_its_meaning(self):
+        value = "Tr0ub" + "4dor9xQ"
+        self.save(next_action="Go", constraints=[{"never": "migrate at noon"}, {"db_password": value}], changes=[])
+        self.assertIn("- Never: migrate at noon", self.text("handoff", "show"))
+        self.assertEqual(self.traces_of(value), [])
+
+    def test_sending_it_again_for_a_failed_note_keeps_the_real_previous_version(self):
+        self.save(next_action="First")
+        self.assertEqual(self.save(next_action="Second", nodes=[{"id": "bad"}]).code, 1)
+        self.assertEqual(self.save(next_action="Second", nodes=[note("good")]).code, 0)
+        self.assertIn("First", read(self.home / ".agents" / "handoffs" / "t.prev.md"))

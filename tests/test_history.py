@@ -154,3 +154,18 @@ class Forget(Case):
         (self.store / "notes" / "a.md").symlink_to(target)
         reply = self.ok("forget", "a", "--yes")
         self.assertTrue(not target.exists() or str(target) in " ".join(reply["warnings"]), reply)
+
+
+class WhatForgetReaches(Case):
+    def test_a_twin_that_was_merged_in_goes_too(self):
+        self.write(*(note(id, title="Same", body="Marmalade.") for id in "ab"))
+        self.ok("compact")
+        self.assertIn("b.md", self.refused("forget", "a")["error"])
+        self.ok("forget", "a", "--yes")
+        self.assertEqual(self.traces_of("marmalade"), [])
+
+    def test_another_note_that_only_shares_the_file_name_stays(self):
+        put(self.store / "notes" / "api" / "setup.md", "# API\n\nMarmalade.")
+        other = put(self.store / "notes" / "web" / "setup.md", "# Web\n\nWalnut.")
+        self.assertIn(str(other), " ".join(self.ok("forget", "setup", "--yes")["warnings"]))
+        self.assertEqual((self.traces_of("marmalade"), self.node("setup")["title"]), ([], "Web"))

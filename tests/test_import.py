@@ -268,3 +268,30 @@ class Markdown(Importing):
     def test_a_single_page_in_a_windows_code_page(self):
         self.ok("import", self.source({"Café.md": "Meet in Zürich"}, "Café.md", lambda text: text.encode("cp1252")))
         self.assertEqual([node["body"] for node in self.notes().values()], ["Meet in Zürich"])
+
+
+class LocalNotes(Case):
+    def test_a_copied_store_brings_its_notes_but_no_old_version_and_no_client(self):
+        old = {"AGENT_MEMORY_HOME": self.scratch / "old"}
+        self.write(note("a", body="Old text."), note("a", body="New text."), env=old)
+        self.write(note("b"), env={**old, "AGENT_MEMORY_ENGAGEMENT": "acme"})
+        self.assertEqual(self.ok("import", self.scratch / "old")["imported"], 1)
+        self.assertEqual((self.node("a")["body"], self.ok("tree")["total"]), ("New text.", 1))
+
+    def test_a_note_that_an_import_supersedes_is_named_beforehand_and_after(self):
+        self.write(note("old"))
+        for flags, archived in ((["--dry-run"], 0), ([], 1)):
+            reply = self.ok("import", "-", *flags, stdin=[note("new", supersedes="old")])
+            self.assertEqual(reply["superseded"], [{"id": "old", "by": "new"}])
+            self.assertEqual(self.node("old")["archived"], archived)
+
+    def test_an_entity_does_not_replace_the_users_note_of_that_name(self):
+        self.write(note("redis", type="constraint"))
+        entity = {"type": "entity", "name": "Redis", "entityType": "tool", "observations": ["A cache"]}
+        self.assertEqual([self.ok("import", "-", stdin=entity)["imported"] for _ in range(2)], [1, 0])
+        self.assertEqual((self.node("redis")["type"], self.ok("tree")["total"]), ("constraint", 2))
+
+    def test_a_memory_is_not_lost_over_its_importance(self):
+        reply = self.ok("import", "-", stdin={"memories": [{"key": "lunch", "content": "At noon", "importance": 11}]})
+        self.assertIn("importance", reply["warnings"][0])
+        self.assertEqual(self.node("lunch")["body"], "At noon")

@@ -173,3 +173,14 @@ class ByFile(Case):
         self.write(note("on-root", body="See a.py:1."), cwd=self.api)
         self.assertEqual(self.recalled("--file", "a.py"), ["on-root"])
         self.assertEqual(self.recalled("--file", "src/a.py"), ["on-a"])
+
+
+class AfterDecay(Case):
+    def test_a_decayed_note_still_answers_for_its_file_and_for_the_note_it_replaced(self):
+        repo, long_ago = self.repo(files={"src/a.py": "x = 1\n"}), {"created": "2020-01-01"}
+        self.write(note("old", body="Use cron.", **long_ago), cwd=repo)
+        self.write(note("new", body="A queue, in src/a.py", supersedes="old", **long_ago), cwd=repo)
+        self.assertEqual([move["id"] for move in self.ok("compact")["decayed"]], ["new"])
+        for question in (["cron"], ["--file", "src/a.py"]):
+            nodes = self.ok("recall", *question, cwd=repo)["nodes"]
+            self.assertEqual([(node["id"], node["archived"]) for node in nodes], [("new", 1)])

@@ -279,3 +279,16 @@ class FailedScan(Case):
                 self.assertNotRegex(result.out + result.err, "walrus|Traceback")
         self.assertEqual(self.traces_of("walrus"), [])
         self.assertEqual(snapshot(self.store / "notes"), before)
+
+
+class ByTheirNeighbours(Case):
+    def test_a_first_word_goes_when_the_title_or_id_calls_it_a_password(self):
+        value = "Xr0ub" + "4dor9xQ"
+        self.ok("remember", value, "--id", "admin-password")
+        self.write(note("mail", title="SMTP password", body=f"{value} (rotated monthly)"))
+        self.write(note("policy", title="SMTP password", body="Stored in the vault."))
+        self.assertEqual((self.traces_of(value), self.node("policy")["body"]), ([], "Stored in the vault."))
+
+    def test_one_field_does_not_excuse_the_next(self):
+        self.write(note("a", tags=["release", "10.20.30.40"]))
+        self.assertEqual(self.traces_of("10.20.30.40"), [])

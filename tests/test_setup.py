@@ -466,7 +466,10 @@ class Launcher(Installing):
         self.assertEqual(self.launch("setup").code, 0)
         self.assert_has_skills(self.shared)
         result = self.launch("uninstall")
-        self.assertEqual((result.code, result.err, self.outside_store()), (0, "", {}))
+        left = self.outside_store()
+        if WINDOWS:  # cmd holds the running launcher open, so its empty folder may stay
+            left.pop(".agents/bin", None)
+        self.assertEqual((result.code, result.err, left), (0, "", {}))
 
     def test_a_projects_own_modules_and_python_variables_do_not_reach_it(self):
         self.install()
@@ -510,3 +513,20 @@ class Launcher(Installing):
         self.assertTrue(script.isascii())
         self.assertEqual(script.count(b"\n"), script.count(b"\r\n"))
         self.assertTrue(self.launcher.read_bytes().startswith(b"#!/bin/sh\n"))
+
+
+class WhoseFile(Case):
+    def test_the_digest_follows_our_skill_through_a_new_config_but_spares_one_the_user_put_there(self):
+        self.ok("setup")
+        skill = self.home / ".agents" / "skills" / "recall" / "SKILL.md"
+        self.configure(decayDays=365)
+        self.write(note("a"))
+        self.assertIn("1 note,", read(skill))
+        put(skill, "---\nname: recall\ndescription: Mine\n---\n")
+        self.write(note("b"))
+        self.assertIn("description: Mine", read(skill))
+
+    def test_uninstall_leaves_a_library_folder_that_setup_did_not_make(self):
+        mine = put(self.home / ".agents" / "lib" / "agent-memory" / "mine.txt", "mine")
+        self.assertEqual(self.ok("uninstall")["removed"], [])
+        self.assertTrue(mine.exists())

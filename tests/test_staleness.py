@@ -297,3 +297,12 @@ class Confirm(InRepository):
         after = self.node(path.stem)
         for name in ("content_hash", "edges", "repos", "created", "source"):
             self.assertEqual(after[name], before[name])
+
+
+class Retitling(Case):
+    def test_a_new_title_does_not_clear_a_warning(self):
+        repo = self.repo(files={"a.py": "x = 1\n"})
+        self.write(note("a", body="See a.py:1"), cwd=repo)
+        put(repo.path / "a.py", "x = 2\n")
+        self.write({"id": "a", "title": "Another title"}, cwd=repo)
+        self.assertEqual(self.node("a", cwd=repo)["stale"]["status"], "changed")
