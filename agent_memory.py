@@ -837,7 +837,8 @@ def read_tidy(text: str) -> tuple[Json, str] | None:
     """
     head, closed, body = text.partition("\n---\n")
     plain = r"\w[\w ./-]*(?<! )"
-    line = rf"""(?m)^(  [- ] )?([a-z_]+):(?: (?:"([^"\\\n]+)"|({plain})|(\[(?:{plain}(?:, {plain})*)?\])))?$"""
+    item = rf'(?:{plain}|"[^"\\\n,]+")'
+    line = rf"""(?m)^(  [- ] )?([a-z_]+):(?: (?:"([^"\\\n]+)"|({plain})|(\[(?:{item}(?:, {item})*)?\])))?$"""
     rows = regex(line).findall(head) if closed and head.startswith("---\n") else []
     if not rows or len(rows) != head.count("\n"):
         return None
@@ -846,7 +847,7 @@ def read_tidy(text: str) -> tuple[Json, str] | None:
     for indent, key, in_quotes, word, brackets in rows:
         value: Any = in_quotes or (None if word in YAML_NULLS else word)
         if brackets:
-            value = [None if item in YAML_NULLS else item for item in brackets[1:-1].split(", ") if item]
+            value = [None if each in YAML_NULLS else each.strip('"') for each in brackets[1:-1].split(", ") if each]
         if not indent and key not in values:
             values[key], last_key = value, key
             items = None if in_quotes or word or brackets or key in FREE_TEXT_KEYS else []
@@ -2395,7 +2396,7 @@ class Store:
         stamps, subfolders = {}, []
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError, NotADirectoryError):
             place: Any = self.workspace.path(folder)
-            if not WINDOWS:  # by descriptor, so that the system does not walk the whole path for each file
+            if sys.platform != "win32":  # by descriptor, so that the path is not walked for each file
                 place = os.open(place, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, place)
             for entry in stack.enter_context(os.scandir(place)):

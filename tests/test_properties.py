@@ -86,7 +86,7 @@ class Properties(Case):
 
     def test_the_quick_reader_agrees_with_the_full_one(self):
         rng, compared = random.Random(6), 0
-        rendered = [agent_memory.render_note(parse(sample)).encode() for sample in SAMPLES[7:]]
+        rendered = [agent_memory.render_note(parse(sample).but(tags=["a", "1: b"])).encode() for sample in SAMPLES[7:]]
         for _ in range(6000):
             text = mutated(rng, rng.choice(rendered)).decode("utf-8", "replace")
             quick = agent_memory.read_tidy(text)

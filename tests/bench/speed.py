@@ -50,6 +50,11 @@ def seeded_note(rng, number, size, commits):
     )
 
 
+def ratio(times, floors):
+    """The median of each run over its own floor, which holds up when the machine's speed drifts."""
+    return median(taken / floor for taken, floor in zip(times[1:], floors[1:]))
+
+
 class Bench(Sandbox):
     """An installation with a seeded store, and a 500-commit repository to run in."""
 
@@ -61,8 +66,10 @@ class Bench(Sandbox):
         self.cwd.advance(COMMITS - 1)
         commits, rng, tree = self.cwd.git("rev-list", "HEAD").split()[::25], random.Random(size), os.fspath(self.cwd)
         working_tree = agent_memory.WorkingTree(tree)
+        identities = agent_memory.Repository(tree, str(self.store / "cache")).identities
         for number in range(size):
             seeded = seeded_note(rng, number, size, commits)
+            seeded.repo_ids = [f"{identity}/{name}" for name in seeded.repos for identity in identities]
             cited = working_tree.cited(seeded.body, tree) if seeded.repos else []
             seeded.anchors = [working_tree.anchor(*place, "api") for place in cited]
             put(self.store / "notes" / seeded.type / f"{seeded.id}.md", agent_memory.render_note(seeded))
@@ -93,7 +100,7 @@ class Bench(Sandbox):
         return peak / 1024 ** (2 if sys.platform == "darwin" else 1)
 
     def row(self, label, arguments, runs, stdin=lambda run: b"", program=None, compare=False):
-        """Print and return the median. The first round only warms the system's caches."""
+        """The first round only warms the system's caches."""
         command = [*(program or self.ours), *arguments]
         floors, ours, theirs = [], [], []
         for run in range(runs + 1):
@@ -104,11 +111,13 @@ class Bench(Sandbox):
                     str(put(self.scratch / "input.json", stdin(run))) if word == "-" else word for word in arguments
                 ]
                 theirs.append(self.run([*self.peer, *given], env=self.peer_env()))
-        floor, taken = median(floors[1:]), median(ours[1:])
         peak = f"{self.peak_megabytes(command, stdin(runs + 1)):.0f}" if os.name == "posix" else "-"
-        peer = f"{median(theirs[1:]):>10.0f}{median(theirs[1:]) / floor:>9.1f}" if theirs else ""
-        print(f"{self.size:>7}  {label:<26}{floor:>7.1f}{taken:>9.1f}{taken / floor:>9.2f}{peak:>9}{peer}", flush=True)
-        return taken
+        peer = f"{median(theirs[1:]):>10.0f}{ratio(theirs, floors):>9.1f}" if theirs else ""
+        self.show(label, ours, floors, f"{peak:>9}{peer}")
+
+    def show(self, label, times, floors, more=""):
+        figures = f"{median(floors[1:]):>7.1f}{median(times[1:]):>9.1f}{ratio(times, floors):>9.2f}"
+        print(f"{self.size:>7}  {label:<26}{figures}{more}", flush=True)
 
     def new_note(self, run):
         rng = random.Random(f"new {run}")
@@ -127,7 +136,7 @@ class Bench(Sandbox):
         filler = json.dumps({"type": "user", "message": {"content": "x" * 1000}}) + "\n"
         usage = json.dumps({"type": "assistant", "message": {"usage": {"input_tokens": 1000}}}) + "\n"
         transcript = put(self.scratch / "transcript.jsonl", filler * (10**8 // len(filler)) + usage)
-        self.configure(progressEveryCalls=10**6, skillPaths=[])
+        self.configure(progressEveryCalls=10**6)
         for label, event in {
             "hook: prompt, 100 MB": {"hook_event_name": "UserPromptSubmit"},
             "hook: tool": {"hook_event_name": "PostToolUse", "tool_input": {"file_path": "src/uncited.py"}},
@@ -137,7 +146,7 @@ class Bench(Sandbox):
             self.row(label, ["hook"], runs, lambda run, payload=payload: payload)
 
     def upkeep_rows(self):
-        self.row("index", ["index"], 3, compare=True)
+        self.row("index", ["index"], 7, compare=True)
         self.row("compact", ["compact"], 3, compare=True)
         edges = [{"rel": "depends-on", "dst": f"note-{number}"} for number in range(HUB_LINKS)]
         self.write(note("hub", edges=edges))
@@ -157,8 +166,7 @@ class Bench(Sandbox):
                 reply = replies.readline()
                 calls.append((time.perf_counter() - started) * 1000)
                 assert json.loads(json.loads(reply)["result"]["content"][0]["text"])["results"]
-        floor, taken = median(floors[1:]), median(calls[1:])
-        print(f"{self.size:>7}  {'search_memory, warm':<26}{floor:>7.1f}{taken:>9.1f}{taken / floor:>9.2f}", flush=True)
+        self.show("search_memory, warm", calls, floors)
 
 
 def import_seconds(count):
@@ -192,7 +200,7 @@ def main():
             bench.hook_rows(runs)
             bench.upkeep_rows()
         if size == 100000:
-            bench.row("index", ["index"], 1)
+            bench.row("index", ["index"], 3)
             bench.row("compact", ["compact"], 3)
         remove_tree(bench.scratch)
     if 10000 in arguments.sizes:

@@ -201,9 +201,11 @@ class ViewPage(unittest.TestCase):
         for scheme in ("dark", "light"):
             self.tab.send("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
             backgrounds = self.tab.each("body, header", "getComputedStyle(node).backgroundColor")
-            inks = self.tab.each("h2, pre, small, b, .stale, li a", "getComputedStyle(node).color")
+            inks = self.tab.each("h2, pre, small, b, li a", "getComputedStyle(node).color")
             inks += self.tab.each("svg text", "getComputedStyle(node).fill")
             self.assertGreaterEqual(min(contrast(ink, paper) for ink in inks for paper in backgrounds), 4.5)
+            mark = (self.tab.each(".stale", f"getComputedStyle(node).{part}") for part in ("color", "backgroundColor"))
+            self.assertGreaterEqual(min(map(contrast, *mark)), 4.5)  # it has a background of its own
             papers.add(backgrounds[0])
         self.assertEqual(len(papers), 2)
 
