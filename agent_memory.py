@@ -2711,7 +2711,7 @@ INDEX_VERSION = crc32((__version__ + SCHEMA).encode()) >> 2 << 1
 OUTSIDE_FAULTS = ("locked", "readonly", "full", "unable to open", "disk I/O")
 RUN_FIX = "run `agent-memory doctor --fix`"
 READER_WAIT_SECONDS = 0.5
-FILES_PER_STEP, FILES_PER_COMMIT = 250, 5000
+FILES_PER_STEP = 250
 HEAD_WEIGHT, BODY_WEIGHT = 2.0, 0.4  # a title counts five times, and BM25's k1 becomes 3
 IMPORTANCE_STEP = 0.01  # these two break near-ties and no more
 RECENCY_BONUS = 0.03
@@ -2856,7 +2856,7 @@ class Index:
         self._db.create_function("first_visit", 1, self._first_visit)
         self.on_disk = target != ":memory:"
         # Without spilling, a writer shuts readers out only while it commits.
-        for setting in ("cache_spill = OFF", "cache_size = -32000", "temp_store = MEMORY", "synchronous = NORMAL"):
+        for setting in ("cache_spill = OFF", "cache_size = -64000", "temp_store = MEMORY", "synchronous = NORMAL"):
             self._db.execute(f"PRAGMA {setting}")
 
     def _begin(self) -> bool:
@@ -2881,6 +2881,8 @@ class Index:
         except sqlite3.DatabaseError:
             self.db.execute("CREATE TABLE words(head TEXT, body TEXT)")
             self.has_fts = False
+        with contextlib.suppress(sqlite3.Error):  # fewer, larger flushes keep a big build linear
+            self.db.execute("INSERT INTO words(words, rank) VALUES ('hashsize', 16000000)")
         self.db.execute(f"PRAGMA user_version = {INDEX_VERSION + self.has_fts}")
         self.is_new = self.changed = True
 
@@ -2939,11 +2941,14 @@ class Index:
             path for path, stamp in self.db.execute("SELECT path, stamp FROM file") if found.pop(path, None) != stamp
         ]
         paths = sorted([*paths, *found])
+        if len(paths) > 20 * FILES_PER_STEP:  # too much to hold in memory, so readers will have to wait
+            self.db.execute("COMMIT")
+            self.db.execute("PRAGMA cache_spill = ON")
+            self._begin()
         for end in range(FILES_PER_STEP, len(paths) + FILES_PER_STEP, FILES_PER_STEP):
             self._read_files(paths[end - FILES_PER_STEP : end], by_hand=self.on_disk)
             self.progress("Indexing", min(end, len(paths)), len(paths))
-            if end % FILES_PER_COMMIT == 0:  # bounds memory, and an interrupted run need not start again
-                self._commit()
+            self._write_words()
         self._commit()
 
     def _healing(self, action: Callable[[], T]) -> T:
