@@ -939,12 +939,15 @@ CODE_OBJECTS = frozenset(
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 
+@functools.lru_cache(1)  # each check of a match asks again
 def _value_span(match: re.Match[str]) -> tuple[int, int]:
     start, end = match.span(match.lastgroup or 0)
     if match.lastgroup == "bare":
         # An unquoted value ends before the next `;name=` or `&name=` and before closing punctuation.
-        initial = "[A-Z]" if match[0][:3].isupper() else r"[\w ]"
-        text = regex(rf"[;&,]{initial}[\w -]{{0,40}}=|</|\\n").split(match["bare"], maxsplit=1)[0]
+        text = match["bare"]
+        if "=" in text or "</" in text or "\\" in text:
+            initial = "[A-Z]" if match[0][:3].isupper() else r"[\w ]"
+            text = regex(rf"[;&,]{initial}[\w -]{{0,40}}=|</|\\n").split(text, maxsplit=1)[0]
         end = start + len(text.rstrip(".,;:)]}"))
     return start, end
 
@@ -990,8 +993,8 @@ def _looks_secret(match: re.Match[str]) -> bool:
 
 def _is_random(value: str) -> bool:
     """Long, and switching between cases and digits more often than names do."""
-    switches = len(regex(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]").findall(value))
-    return len(value) >= 16 and switches * 5 >= len(value)
+    switch = r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]"
+    return len(value) >= 16 and len(regex(switch).findall(value)) * 5 >= len(value)
 
 
 def _is_generated(match: re.Match[str]) -> bool:
@@ -1008,7 +1011,7 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     name = lead + keyword
     is_variable = name.isupper() and "=" in match[2]
     is_other_name = (outside[-1:] + name) == "/passwd" or (name, is_variable) == ("PASS", False) or lead == "existing"
-    if is_other_name or not _is_literal(match) or _is_code(match, outside, name):
+    if is_other_name or _is_code(match, outside, name) or not _is_literal(match):
         return False
     whole_word = not lead[-1:].isalpha() or (lead[-1].islower() and keyword[0].isupper())
     strong = bool(regex(SECRET_NAME).search(name.replace("-", "_"), max(0, len(lead) - 13)))
@@ -1041,7 +1044,7 @@ def _is_code(match: re.Match[str], outside: str, name: str) -> bool:
     if name.isupper() and sign == "=":  # a shell has no attributes, and marks its variables
         return False
     is_attribute = regex(r"[A-Za-z_][\w.:]*(?:\.|->)[A-Za-z_]\w*").fullmatch(value)
-    if _is_random(value) or not (is_attribute or value.isidentifier()):
+    if not (is_attribute or value.isidentifier()) or _is_random(value):
         return False
     if is_attribute or value.lower().replace("_", "") == name.lower().replace("_", "") or match[0].endswith(" f"):
         return True
@@ -1416,7 +1419,7 @@ class Redactor:
             if found and not (kind == "email" and self.is_own_email(match[0])):
                 yield start, end, number
             # What is not a secret may contain one, as in `token=f(password="x")`.
-            resume = start if match.lastgroup and not found and end - start < 200 else end
+            resume = start if match.lastgroup and not found and not done and end - start < 200 else end
             match = search(text, max(resume, match.start() + 1))
 
 
