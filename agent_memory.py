@@ -6,6 +6,7 @@ code, and git is the only program that is run.
 Each section has one job and uses only names from the sections above it:
 
     Base          Errors, the clock, decoding, atomic writes, the lock
+    Bundle        The files that ship beside this module
     Frontmatter   A YAML subset to data and back
     Redaction     Secrets, and personal identifiers for export
     Notes         What a valid note is, and its file
@@ -588,6 +589,30 @@ def _set_lock(descriptor: int, held: bool) -> bool:
             raise
         return False
     return True
+
+
+# ==================================================================================================
+# Bundle
+# ==================================================================================================
+
+
+def program_path() -> str:
+    """The .pyz, or else the module's file."""
+    return os.path.abspath(getattr(globals()["__loader__"], "archive", __file__))
+
+
+def own_file(path: str) -> bytes:
+    return bytes(globals()["__loader__"].get_data(path)).replace(b"\r\n", b"\n")  # in a .pyz or not
+
+
+def bundled(name: str) -> str:
+    """A skill or data file, such as `data/view.css`: beside the module, or where `pip install` puts it."""
+    folder = os.path.dirname(os.path.abspath(__file__))
+    shared = [os.path.join(above, "share", "agent-memory") for above in folders_above(folder)]
+    for place in [folder, *shared]:
+        with contextlib.suppress(OSError):
+            return own_file(os.path.join(place, *name.split("/"))).decode()
+    raise AgentMemoryError(f"{program_path()} lacks its {name}; run setup from a whole agent-memory.pyz")
 
 
 # ==================================================================================================
@@ -5531,137 +5556,6 @@ def purge_engagement(session: Session, name: str, yes: bool = False) -> Json:
 # ==================================================================================================
 # Note text reaches the page only as JSON, and the script shows it only through textContent.
 
-VIEW_STYLE = """
-:root { color-scheme: light dark; --paper: #fff; --panel: #f4f5f7; --ink: #1c2128; --soft: #57606a; --line: #d0d7de;
-  --warn: #ffd75e; --constraint: #b3261e; --decision: #0b5cc4; --convention: #176f2c; --system: #7038c8;
-  --fact: #805600 }
-@media (prefers-color-scheme: dark) { :root { --paper: #15181d; --panel: #1f242b; --ink: #e6e9ee; --soft: #a3adba;
-  --line: #3d444d; --constraint: #ff8f87; --decision: #79b8ff; --convention: #6fd388;
-  --system: #c9a5ff; --fact: #e6bd58 } }
-* { box-sizing: border-box }
-body { margin: 0; height: 100vh; display: grid; grid-template: auto 1fr / minmax(16rem, 25rem) 1fr;
-  font: 15px/1.5 system-ui, sans-serif; background: var(--paper); color: var(--ink) }
-header { grid-column: 1 / -1; display: flex; flex-wrap: wrap; gap: .5rem .8rem; align-items: center;
-  padding: .6rem 1rem; background: var(--panel); border-bottom: 1px solid var(--line) }
-h1 { font-size: 1.05rem; margin: 0 } h2 { margin: .2rem 0; line-height: 1.25 }
-h3 { margin: 1.5rem 0 0; font-size: 1rem }
-input, select { font: inherit; color: inherit; background: var(--paper); border: 1px solid var(--line);
-  padding: .3rem .5rem; max-width: 14rem }
-#search { flex: 1; min-width: 10rem; max-width: none }
-nav, main { overflow: auto; overflow-wrap: anywhere } nav { border-right: 1px solid var(--line) }
-main { padding: 1rem 2rem }
-nav a { display: block; padding: .5rem 1rem; border-bottom: 1px solid var(--line); color: inherit;
-  text-decoration: none; content-visibility: auto; contain-intrinsic-size: auto 4rem }
-nav a:hover, nav a[aria-current] { background: var(--panel); box-shadow: inset 3px 0 var(--decision) }
-main a { color: var(--decision) } small { display: block; color: var(--soft) }
-.stale { background: var(--warn); color: #2b1d00; border-radius: 6px; padding: 0 .4rem; font-weight: 600 }
-span.stale { white-space: nowrap } p.stale { padding: .4rem .8rem } ::placeholder { color: var(--soft) }
-pre { white-space: pre-wrap; font: inherit; max-width: 50rem } code { background: var(--panel); font-size: .95em }
-code.block { display: block; padding: .5rem .8rem } header small:last-child { flex-basis: 100% }
-svg { width: 100%; min-width: 40rem; max-width: 54rem } line { stroke: var(--line); stroke-width: 2 }
-svg a:hover text { text-decoration: underline }
-text { fill: var(--ink); font-size: 13px; text-anchor: middle; paint-order: stroke;
-  stroke: var(--paper); stroke-width: 4 }
-text.relation { fill: var(--soft); font-size: 11px }
-@media (max-width: 44rem) { body { grid-template: auto 35vh 1fr / minmax(0, 1fr) }
-  main { padding: 1rem; border-top: 2px solid var(--line) } }
-"""
-VIEW_SCRIPT = """
-const get = id => document.getElementById(id), notes = JSON.parse(get("notes").textContent);
-const byId = new Map(notes.map(note => [note.id, note])), SVG = "http://www.w3.org/2000/svg", DRAWN = 12;
-const fold = text => text.normalize("NFKD").replace(/[\\u0300-\\u036f]/g, "").toLowerCase();
-const cut = (text, length) => [...text].length > length ? [...text].slice(0, length - 1).join("") + "…" : text;
-function make(tag, attributes, ...children) {
-  const node = tag.startsWith("svg:") ? document.createElementNS(SVG, tag.slice(4)) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.filter(Boolean));
-  return node;
-}
-function facts(note) {
-  const type = make("b", {}, note.type), parts = [note.scope === "global" ? "everywhere" : note.repos.join(", "),
-    note.updated && note.updated.slice(0, 10), note.confidence === "inferred" && "inferred",
-    note.archived && "archived"];
-  type.style.color = `var(--${note.type})`;
-  return make("small", {}, type, " · " + parts.filter(Boolean).join(" · "),
-    " ", note.stale && make("span", {class: "stale"}, "may be out of date"));
-}
-function markdown(text) {  // only code and bold: the rest reads well as it is
-  return text.split(/(^```.*\\n[^]*?^```$|`[^`\\n]+`|\\*\\*[^*\\n]+\\*\\*)/m).map((part, at) => at % 2 === 0 ? part
-    : part.startsWith("```") ? make("code", {class: "block"}, part.slice(part.indexOf("\\n") + 1, -3))
-    : part[0] === "`" ? make("code", {}, part.slice(1, -1)) : make("b", {}, part.slice(2, -2)));
-}
-function graph(note) {
-  const around = note.links.slice(0, DRAWN), height = around.length > 2 ? 410 : 110, middle = height / 2;
-  const picture = make("svg:svg", {viewBox: `0 0 860 ${height}`, role: "img", "aria-label": "Linked notes"});
-  const dot = (shown, x, y, r) => make("svg:a", {href: "#" + shown.id}, make("svg:title", {}, shown.title),
-    make("svg:circle", {cx: x, cy: y, r, fill: `var(--${shown.type})`, opacity: shown.archived ? .4 : 1,
-      stroke: shown.stale ? "var(--warn)" : "none", "stroke-width": 5}),
-    make("svg:text", {x, y: y < middle - 1 ? y - r - 8 : y + r + 16}, cut(shown.title, 28)));
-  around.forEach((link, at) => {
-    const angle = 2 * Math.PI * at / around.length, x = 430 + 320 * Math.cos(angle), y = middle + 165 * Math.sin(angle);
-    picture.prepend(make("svg:line", {x1: 430, y1: middle, x2: x, y2: y}));
-    const label = {x: 430 + (x - 430) * .58, y: middle + (y - middle) * .58, class: "relation"};
-    picture.append(make("svg:text", label, link.words), dot(link.note, x, y, 9));
-  });
-  picture.append(dot(note, 430, middle, 14));
-  return picture;
-}
-function show() {
-  const note = byId.get(location.hash.slice(1)) || notes.find(each => each.row.isConnected);
-  document.querySelector("[aria-current]")?.removeAttribute("aria-current");
-  if (!note) return get("note").replaceChildren(notes.length ? "No note matches." : "This store has no notes yet.");
-  note.row.setAttribute("aria-current", "true");
-  const links = note.links.map(link =>
-    make("li", {}, link.words + " ", make("a", {href: "#" + link.note.id}, link.note.title)));
-  get("note").replaceChildren(make("article", {}, facts(note), make("h2", {}, note.title),
-    note.stale && make("p", {class: "stale"}, note.stale), make("pre", {}, ...markdown(note.body)),
-    make("small", {}, [note.path, ...note.tags.map(tag => "#" + tag)].join(" · ")),
-    ...(links.length ? [make("h3", {}, "Linked notes"), graph(note), make("ul", {}, ...links)] : []),
-    links.length > DRAWN && make("small", {}, `The picture shows ${DRAWN} of these ${links.length} links.`)));
-  get("note").scrollTop = 0;
-}
-function filter() {
-  const words = fold(get("search").value).split(/\\s+/), repo = get("repo").value, type = get("type").value;
-  const shown = notes.filter(note => (!repo || note.scope === "global" || note.repos.includes(repo))
-    && (!type || note.type === type) && (note.stale || !get("stale").checked)
-    && (!note.archived || get("archived").checked) && words.every(word => note.text.includes(word)));
-  const rows = document.createDocumentFragment();
-  for (const note of shown) rows.append(note.row);
-  get("list").replaceChildren(rows);
-  get("count").textContent = `${shown.length} of ${notes.length} notes`;
-  show();
-}
-const BACKWARD = {"depends-on": "needed by", "applies-to": "governed by", supersedes: "superseded by",
-  contradicts: "contradicted by", "evidence-for": "supported by"};
-for (const note of notes) {
-  note.links = [];
-  note.text = fold([note.id, note.title, note.body, ...note.tags, ...note.aliases].join(" "));
-  note.row = make("a", {href: "#" + note.id}, note.title, facts(note));
-}
-for (const note of notes) for (const {rel, dst} of note.edges.filter(edge => byId.has(edge.dst))) {
-  note.links.push({note: byId.get(dst), words: rel.replace("-", " ")});
-  byId.get(dst).links.push({note, words: BACKWARD[rel]});
-}
-for (const [id, values] of [["repo", notes.flatMap(note => note.repos).sort()], ["type", notes.map(note => note.type)]])
-  for (const value of new Set(values)) get(id).append(make("option", {value}, value));
-document.querySelector("header").addEventListener("input", filter);
-addEventListener("hashchange", show);
-filter();
-"""
-VIEW_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'">
-<title>agent-memory</title><style>{style}</style></head><body>
-<header><h1>agent-memory</h1><input id="search" type="search" placeholder="Search notes" aria-label="Search notes">
-<select id="repo" aria-label="Repository"><option value="">All repositories</option></select>
-<select id="type" aria-label="Type"><option value="">All types</option></select>
-<label><input id="stale" type="checkbox"> Only out of date</label>
-<label><input id="archived" type="checkbox"> Archived too</label><small id="count" role="status"></small>
-<small>{about}</small></header>
-<nav id="list" aria-label="Notes"></nav><main id="note"><noscript>This page needs JavaScript.</noscript></main>
-<script id="notes" type="application/json">{notes}</script><script>{script}</script></body></html>
-"""
 VIEW_FIELDS = "id type title body scope repos tags aliases confidence updated archived path".split()
 
 
@@ -5677,17 +5571,18 @@ def write_view(session: Session, out: str | None = None) -> Json:
         notes.append(
             {**{name: getattr(note, name) for name in VIEW_FIELDS}, "edges": edges, "stale": stale and stale["note"]}
         )
-    digest = binascii.b2a_base64(bytes.fromhex(sha256(VIEW_SCRIPT.encode())), newline=False).decode()
+    script = bundled("data/view.js")
+    digest = binascii.b2a_base64(bytes.fromhex(sha256(script.encode())), newline=False).decode()
     about = f"Made {timestamp()[:10]}. " + (
         f"Notes of {session.here.name} were checked against its code; others were not."
         if session.here
         else "Notes were not checked against code. For that, make this page from inside a repository."
     )
-    page = VIEW_PAGE.format(
+    page = bundled("data/view.html").format(
         about=about.replace("&", "&amp;").replace("<", "&lt;"),
         digest=digest,
-        style=VIEW_STYLE,
-        script=VIEW_SCRIPT,
+        style=bundled("data/view.css"),
+        script=script,
         notes=to_json(notes).replace("<", "\\u003c"),
     )
     if not out:
@@ -5702,6 +5597,7 @@ def write_view(session: Session, out: str | None = None) -> Json:
 # `setup` unpacks the module because Python caches bytecode there, and never for a .pyz.
 
 SKILL_NAMES = ("remember", "recall", "handoff", "checkpoint", "newchat", "convolife")
+DATA_FILES = ("data/launcher.cmd", "data/launcher.sh", "data/view.css", "data/view.html", "data/view.js")
 HOST_VARIABLES = (
     "CLAUDE_CONFIG_DIR CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME XDG_CONFIG_HOME APPDATA LOCALAPPDATA VSCODE_APPDATA "
     "VSCODE_PORTABLE"
@@ -5718,61 +5614,6 @@ from agent_memory import main
 os._exit(main())  # everything is flushed and closed, and tearing Python down takes time
 """
 VERSION_PROBE = "import sys; sys.exit(sys.version_info[:2] not in [(3, minor) for minor in range(9, 99)])"
-SHELL_LAUNCHER = """#!/bin/sh
-# {mark}
-python={python}
-runner={runner}
-if [ ! -f "$runner" ]; then
-    echo "agent-memory: $runner is missing; run: python agent-memory.pyz setup" >&2
-    exit 1
-fi
-[ -x "$python" ] && exec "$python" -IS "$runner" "$@"
-for python in python3 python py; do
-    "$python" -IS -c '{probe}' </dev/null 2>/dev/null && exec "$python" -IS "$runner" "$@"
-done
-echo "agent-memory: found no Python 3.9 or newer; install one, then run: python agent-memory.pyz setup" >&2
-exit 1
-"""
-# cmd reads a script in the console's code page, so the interpreter's path is kept to ASCII.
-CMD_LAUNCHER = """@echo off
-rem {mark}
-setlocal DisableDelayedExpansion
-set NoDefaultCurrentDirectoryInExePath=1
-set "runner=%~dp0..\\lib\\agent-memory\\run.py"
-if not exist "%runner%" goto missing
-set "python={python}"
-if exist "%python%" goto run
-set "python=py"
-py -IS -c "{probe}" <nul >nul 2>nul
-if %errorlevel% equ 0 goto run
-set "python=python"
-python -IS -c "{probe}" <nul >nul 2>nul
-if %errorlevel% equ 0 goto run
-:missing
-echo agent-memory: the program or Python 3.9+ is missing; run: python agent-memory.pyz setup 1>&2
-exit /b 1
-:run
-"%python%" -IS "%runner%" %*
-exit /b %errorlevel%
-"""
-
-
-def program_path() -> str:
-    """The .pyz, or else the module's file."""
-    return os.path.abspath(getattr(globals()["__loader__"], "archive", __file__))
-
-
-def own_file(path: str) -> bytes:
-    return bytes(globals()["__loader__"].get_data(path)).replace(b"\r\n", b"\n")  # in a .pyz or not
-
-
-def skill_source(name: str) -> str:
-    """A skill as bundled: beside the module, or where `pip install` puts data files."""
-    folder = os.path.dirname(os.path.abspath(__file__))
-    for place in [folder, *(os.path.join(above, "share", "agent-memory") for above in folders_above(folder))]:
-        with contextlib.suppress(OSError):
-            return own_file(os.path.join(place, "skills", name, "SKILL.md")).decode()
-    raise AgentMemoryError(f"{program_path()} lacks its {name} skill; run setup from a whole agent-memory.pyz")
 
 
 def interpreter() -> str:
@@ -5809,25 +5650,26 @@ class Layout:
 
     def library_files(self) -> dict[str, bytes]:
         files = {self.module: own_file(__file__), self.runner: RUNNER.encode()}
-        for name in SKILL_NAMES:
-            files[os.path.join(self.library, "skills", name, "SKILL.md")] = skill_source(name).encode()
+        for name in [*DATA_FILES, *(f"skills/{name}/SKILL.md" for name in SKILL_NAMES)]:
+            files[os.path.join(self.library, *name.split("/"))] = bundled(name).encode()
         return files
 
     def launchers(self) -> dict[str, str]:
         common = {"mark": OWNER_MARK, "probe": VERSION_PROBE}
         python, runner = (shell_word(path.replace(os.sep, "/")) for path in (interpreter(), self.runner))
-        scripts = {self.launcher: SHELL_LAUNCHER.format(python=python, runner=runner, **common)}
+        scripts = {self.launcher: bundled("data/launcher.sh").format(python=python, runner=runner, **common)}
         if WINDOWS:
             python = interpreter().replace("%", "%%")
             if not python.isascii() and is_inside(interpreter(), self.home):
                 python = "%~dp0..\\..\\" + os.path.relpath(interpreter(), self.home).replace("%", "%%")
-            scripts[self.launcher + ".cmd"] = CMD_LAUNCHER.format(python=python, **common).replace("\n", "\r\n")
+            script = bundled("data/launcher.cmd").format(python=python, **common)
+            scripts[self.launcher + ".cmd"] = script.replace("\n", "\r\n")
         return scripts
 
     def skill(self, name: str, digest: str) -> str:
         """A skill whose recipes call the program by its full path."""
         lines, shell = [], ""
-        for line in skill_source(name).rstrip().split("\n"):
+        for line in bundled(f"skills/{name}/SKILL.md").rstrip().split("\n"):
             shell = line.strip()[3:] if line.strip().startswith("```") else shell
             command = {"bash": self.bash, "powershell": self.powershell}.get(shell)
             lines.append(line.replace("agent-memory ", f"{command} ", 1) if command else line)

@@ -10,6 +10,14 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+SOURCES = (
+    "agent_memory.py",
+    "data/launcher.cmd",
+    "data/launcher.sh",
+    "data/view.css",
+    "data/view.html",
+    "data/view.js",
+)
 
 # Python 2.7 and 3.6 must be able to parse this. It compiles the module itself because importing
 # from a zip compiles it twice.
@@ -30,7 +38,8 @@ sys.exit(module.main())
 
 
 def build(target: Path) -> None:
-    sources = [ROOT / "agent_memory.py", *ROOT.glob("skills/*/SKILL.md")]
+    sources = [ROOT / name for name in SOURCES]
+    sources += ROOT.glob("skills/*/SKILL.md")
     files = {path.relative_to(ROOT).as_posix(): path.read_bytes().replace(b"\r\n", b"\n") for path in sources}
     files["__main__.py"] = MAIN.encode()
     archive = io.BytesIO()

@@ -23,12 +23,13 @@ class Build(Case):
         self.assertEqual(result.code, 0, result)
         self.assertTrue((checkout / "dist" / "agent-memory.pyz").read_bytes() == PYZ.read_bytes())
 
-    def test_it_holds_the_module_as_source_the_skills_and_a_tiny_main(self):
+    def test_it_holds_the_module_as_source_the_skills_the_data_and_a_tiny_main(self):
         skills = [f"skills/{name}/SKILL.md" for name in os.listdir(ROOT / "skills")]
+        data = [f"data/{name}" for name in os.listdir(ROOT / "data")]
         with zipfile.ZipFile(PYZ) as archive:
-            self.assertCountEqual(archive.namelist(), ["__main__.py", "agent_memory.py", *skills])
+            self.assertCountEqual(archive.namelist(), ["__main__.py", "agent_memory.py", *skills, *data])
             self.assertLess(len(archive.read("__main__.py").splitlines()), 20)
-            for name in ("agent_memory.py", *skills):
+            for name in ("agent_memory.py", *skills, *data):
                 self.assertTrue(archive.read(name).decode() == read(ROOT / name), name)
 
     def test_exit_codes_pass_through(self):

@@ -35,7 +35,8 @@ class Readme(Case):
         super().setUp()
         for name in ("Makefile", "build_zipapp.py", "agent_memory.py"):
             shutil.copy(ROOT / name, self.cwd)
-        shutil.copytree(ROOT / "skills", self.cwd / "skills")
+        for name in ("skills", "data"):
+            shutil.copytree(ROOT / name, self.cwd / name)
         shutil.copy(PYZ, self.cwd)
         programs = self.scratch / "bin"
         programs.mkdir()

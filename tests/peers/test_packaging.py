@@ -16,6 +16,7 @@ class Packaging(Installing):
         super().setUp()
         self.have(".claude")
         names = [*SOURCES, *(f"skills/{name}/SKILL.md" for name in SKILLS)]
+        names += [f"data/{path.name}" for path in (ROOT / "data").iterdir()]
         self.clone = self.repo("clone", {name: (ROOT / name).read_bytes() for name in names})
         self.venv = self.scratch / "venv"
         self.scripts = self.venv / ("Scripts" if WINDOWS else "bin")
