@@ -1,14 +1,20 @@
 """agent-memory: long-term memory for AI coding agents.
 
-Notes are Markdown files; SQLite is a cache that can be deleted at any time. There is no network
+Each note is a Markdown file, and the SQLite index is made from those files. There is no network
 code, and git is the only program that is run.
 
 Each section has one job and uses only names from the sections above it:
 
-    Base          Errors, the clock, decoding, atomic writes, the lock
+    Errors        What can go wrong, in words for the user
+    Text          Small helpers, and bytes to text and back
+    Time          One form of time
+    JSON          Reading it within limits
+    Files         Reading, atomic writes, deleting
+    Lock          One writer at a time
     Bundle        The files that ship beside this module
     Frontmatter   A YAML subset to data and back
-    Redaction     Secrets, and personal identifiers for export
+    Secrets       The rules that find secrets and personal identifiers
+    Redaction     Replacing what the rules find
     Notes         What a valid note is, and its file
     Workspace     Paths and limits
     Repository    Identity and history; the only place that runs git
@@ -53,6 +59,7 @@ are used and patterns are compiled on first use.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import json
@@ -68,32 +75,44 @@ from zlib import crc32
 
 TYPE_CHECKING = False  # importing typing would slow every call
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-    from typing import Any, TextIO, TypeVar
+    from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+    from typing import Any, NamedTuple, TextIO, TypeVar, cast
 
-    Json = dict[str, Any]
-    Tally = dict[str, int]
-    Readers = Mapping[str, Callable[[Any], Any]]
-    Row = sqlite3.Row
+    Json = dict[str, Any]  # someone else's JSON, where it enters or leaves
+    Given = Mapping[str, object]  # named values from JSON or YAML that nothing has checked yet
     Progress = Callable[[str, int, int], None]  # what is being done, how much of it, out of how much
     T = TypeVar("T")
+    Readers = Mapping[str, Callable[[Any], Any]]
+    Row = sqlite3.Row
+else:
+
+    class NamedTupleType(type):
+        """Turns the class syntax of `typing.NamedTuple` into a `collections.namedtuple`."""
+
+        def __new__(cls, name, bases, body):
+            if not bases:
+                return super().__new__(cls, name, bases, body)
+            fields = list(body["__annotations__"])
+            defaults = [body.pop(field) for field in fields if field in body]
+            result = collections.namedtuple(name, fields, defaults=defaults)
+            for key, value in body.items():
+                setattr(result, key, value)
+            return result
+
+    class NamedTuple(metaclass=NamedTupleType):
+        pass
+
+    def cast(kind, value):
+        return value
+
 
 __version__ = "1.0.0"
 __all__ = ["AgentMemoryError", "call", "main"]
 
 
 # ==================================================================================================
-# Base
+# Errors
 # ==================================================================================================
-
-WINDOWS = sys.platform == "win32"
-BINARY = getattr(os, "O_BINARY", 0)
-MIB = 1024 * 1024
-DAY = 86400
-MAX_DOCUMENT_BYTES = 64 * MIB
-MAX_NESTING = 32
-UNBOUNDED = 10**12
-TEMP_SUFFIX = ".agent-memory-tmp"
 
 
 class AgentMemoryError(Exception):
@@ -111,8 +130,13 @@ class UsageError(AgentMemoryError):
 
 
 class ParseError(AgentMemoryError):
-    def __init__(self, message: str, line: int = 1) -> None:
-        super().__init__(f"line {line}: {message}")
+    def __init__(self, cause: str, line: int = 1) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.cause = cause
+
+
+class TooLarge(ParseError):
+    """Input that is refused unread, because reading it would take too much memory."""
 
 
 class InvalidInput(AgentMemoryError):
@@ -121,6 +145,22 @@ class InvalidInput(AgentMemoryError):
     def __init__(self, errors: list[str]) -> None:
         super().__init__("; ".join(errors), errors=errors)
         self.errors = errors
+
+
+def cause_of(error: Exception) -> str:
+    """What went wrong, without the file name that the system adds."""
+    if isinstance(error, OSError):
+        return str(error.strerror or error)
+    return str(error)
+
+
+# ==================================================================================================
+# Text
+# ==================================================================================================
+
+WINDOWS = sys.platform == "win32"
+MIB = 1024 * 1024
+UNBOUNDED = 10**12
 
 
 @functools.cache
@@ -134,7 +174,7 @@ def sha256(data: bytes) -> str:
 
 @functools.cache
 def _sha256_constructor() -> Any:
-    # hashlib loads OpenSSL, which costs a third of the interpreter's start-up.
+    # Nearly every call hashes a path, and hashlib loads OpenSSL, which costs a third of Python's start-up.
     try:
         if sys.version_info >= (3, 12):
             from _sha2 import sha256 as constructor
@@ -157,20 +197,23 @@ def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
 
-def only_if(condition: object, item: T) -> list[T]:
-    return [item] if condition else []
-
-
-def text_if(condition: object, text: str) -> str:
-    return text if condition else ""
+def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith("ch") else f"{count} {noun}s"
 
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def printable(text: str) -> str:
@@ -186,32 +229,89 @@ def shorten(text: str, length: int) -> str:
     if len(text) <= length:
         return text
     head = text[: length - 1]
-    return (head.rpartition(" ")[0] if " " in head[length // 2 :] else head) + "…"
+    if " " in head[length // 2 :]:
+        head = head.rpartition(" ")[0]
+    return head + "…"
 
 
-def fit(text: str, room: int) -> str:
-    """`text` cut to `room` bytes, with a mark where it was cut."""
-    if byte_size(text) <= room:
+def fold_accents(text: str) -> str:
+    if text.isascii():
         return text
-    return text.encode()[: max(room - 4, 0)].decode("utf-8", "ignore").rstrip("\n> ") + text_if(room >= 4, " …")
+    import unicodedata
 
-
-def fitting(items: Sequence[str], room: int) -> list[str]:
-    """The first items, as many as fit `room` bytes with a separator each."""
-    for count, item in enumerate(items):
-        room -= byte_size(item) + 2
-        if room < 0:
-            return list(items[:count])
-    return list(items)
+    bare = regex("[\u0300-\u036f]").sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", bare).translate(str.maketrans("đĐøØłŁı", "dDoOlLi")).replace("ß", "ss")
 
 
 def shell_word(text: str) -> str:
-    """`text` as one word of a POSIX shell."""
-    return text if regex(r"(?a)[\w./:+-]+").fullmatch(text) else "'" + text.replace("'", "'\\''") + "'"
+    import shlex
+
+    return shlex.quote(text)
 
 
 def powershell_word(text: str) -> str:
     return "'" + regex("['‘’‚‛]").sub(r"\g<0>\g<0>", text) + "'"
+
+
+class Verbatim(NamedTuple):
+    """A file's text with nothing tidied, so that a part can be changed and the other bytes stay.
+
+    The byte order mark and the line ends are in `text`. A byte that is not UTF-8 is a lone surrogate.
+    """
+
+    text: str
+    encoding: str = "utf-8"
+
+    def to_bytes(self) -> bytes:
+        return self.text.encode(self.encoding, "surrogateescape")
+
+    def has_stray_bytes(self) -> bool:
+        return not self.text.isascii() and bool(regex("[\udc80-\udcff]").search(self.text))
+
+    def readable(self) -> str:
+        """The text with LF line ends. Stray bytes count as cp1252, one by one, as a paste can mix the two."""
+        text = self.text
+        if "\0" in text:
+            lines_before = 0 if self.has_stray_bytes() else text.count("\n", 0, text.find("\0"))  # binary has no lines
+            raise ParseError("this is not a text file; save it as UTF-8", lines_before + 1)
+        if self.has_stray_bytes():
+            text = text.translate({0xDC00 + byte: str(bytes([byte]), "cp1252", "replace") for byte in range(128, 256)})
+        return unix_lines(text.lstrip("\ufeff").rstrip("\x1a"))
+
+    def lines(self) -> list[str]:
+        """The lines with their ends, numbered as those of `readable` are."""
+        return regex(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+").findall(self.text.lstrip("\ufeff"))
+
+    def ended(self, lines: Iterable[str]) -> list[str]:
+        """New lines, each with the line end that this file uses."""
+        first_end = regex(r"\r\n?|\n").search(self.text)
+        return [line + (first_end[0] if first_end else "\n") for line in lines]
+
+    def with_lines(self, lines: Iterable[str]) -> Verbatim:
+        mark = "\ufeff" if self.text.startswith("\ufeff") else ""
+        return self._replace(text=mark + "".join(lines))
+
+
+def verbatim(data: bytes) -> Verbatim:
+    encoding = json.detect_encoding(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):  # these codecs would drop the mark, and write the machine's byte order
+        encoding += "-le" if data[0] == 0xFF else "-be"
+    try:
+        return Verbatim(data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict"), encoding)
+    except UnicodeDecodeError:
+        raise ParseError("this is not a text file; save it as UTF-8") from None
+
+
+def decode(data: bytes) -> str:
+    """Text as editors and shells save it: UTF-8, UTF-16, UTF-32 or cp1252, with any line ends."""
+    return verbatim(data).readable()
+
+
+# ==================================================================================================
+# Time
+# ==================================================================================================
+
+DAY = 86400
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -223,61 +323,71 @@ def parse_time(text: str) -> str | None:
     """An ISO-like date or time in our one form, in UTC."""
     match = regex(
         r"(?a)(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[Tt ](\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?)?"
-        r" ?(?:[Zz]|UTC|([+-])(\d\d):?(\d\d)?)?"
+        r" ?(?:[Zz]|UTC|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
     ).fullmatch(text.strip())
     if not match:
         return None
     year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
     try:
         moment = datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc)
-        if not match[7]:
+        if not match["sign"]:
             return moment.isoformat()[:19] + "Z"
-        offset = int(match[7] + "1") * (int(match[8]) * 3600 + int(match[9] or 0) * 60)
-        return timestamp(moment.timestamp() - offset)
+        offset = int(match["hours"]) * 3600 + int(match["minutes"] or 0) * 60
+        return timestamp(moment.timestamp() + (offset if match["sign"] == "-" else -offset))
     except (ValueError, OverflowError, OSError):
         return None
 
 
 def days_since(moment: str) -> int:
-    return max(0, (datetime.now(timezone.utc) - datetime.fromisoformat(moment[:19] + "+00:00")).days)
+    """Calendar days, in UTC. A moment in the future is today."""
+    today = datetime.now(timezone.utc).date()
+    return max(0, (today - datetime.fromisoformat(moment[:10]).date()).days)
 
 
-def decode(data: bytes) -> str:
-    """Text as editors and shells save it (UTF-8, UTF-16, UTF-32, cp1252), with LF line ends."""
-    head = data[:400]
-    encoding = "utf-8"
-    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
-        encoding = "utf-32"
-    elif head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encoding = "utf-16"
-    elif b"\0" in head and head[1::2].count(0) > len(head) / 4:
-        encoding = "utf-16-le"
-    elif b"\0" in head and head[::2].count(0) > len(head) / 4:
-        encoding = "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8" or regex(r"[\0-\x08\x0e-\x19]").search(head.decode("latin-1")):
-            raise ParseError("this is not a text file; save it as UTF-8") from None
-        # Byte by byte, because one file can hold both encodings after a paste.
-        stray = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
-        text = data.decode("utf-8", "surrogateescape").translate(stray)
-    if "\0" in text:
-        raise ParseError("this is not a text file; save it as UTF-8", text.count("\n", 0, text.find("\0")) + 1)
-    return unix_lines(text.lstrip("\ufeff").rstrip("\x1a"))
+# ==================================================================================================
+# JSON
+# ==================================================================================================
+
+MAX_DOCUMENT_BYTES = 64 * MIB
+MAX_NESTING = 32
+MAX_JSON_VALUES = 3_000_000  # each takes up to 100 bytes of memory, however short its text
 
 
-def unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+class RepeatedKey(Exception):
+    pass
 
 
 def distinct_keys(pairs: list[tuple[str, Any]]) -> Json:
     """JSON readers keep the last of two equal keys, and a missing `},{` would then lose a whole note."""
     mapping = dict(pairs)
-    for key, value in pairs if len(mapping) < len(pairs) else ():
-        if mapping[key] != value:
-            raise KeyError(key)
+    if len(mapping) < len(pairs):
+        for key, value in pairs:
+            if mapping[key] != value:
+                raise RepeatedKey(key)
     return mapping
+
+
+def _check_value_count(text: str) -> None:
+    if sum(map(text.count, "[{,")) <= MAX_JSON_VALUES:
+        return
+    count = 0
+    for token in regex(r'(?s)"[^"\\]*(?:\\.[^"\\]*)*"?|([\[{,])').finditer(text):
+        count += bool(token[1])
+        if count > MAX_JSON_VALUES:
+            raise TooLarge(f"the JSON is over the limit of {MAX_JSON_VALUES:,} values; split it")
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        below: list[object] = []
+        for item in level:
+            if isinstance(item, dict):
+                below += item.values()
+            elif isinstance(item, list):
+                below += item
+        level = below
+    return any(isinstance(item, (dict, list)) for item in level)
 
 
 def _json_fault(text: str, error: json.JSONDecodeError) -> ParseError:
@@ -293,6 +403,7 @@ def _json_fault(text: str, error: json.JSONDecodeError) -> ParseError:
 
 
 def parse_json(text: str) -> Any:
+    _check_value_count(text)
     too_deep = ParseError(f"JSON is nested deeper than the limit of {MAX_NESTING}; flatten it")
     try:
         # Not strict, because shells put raw newlines and tabs into strings.
@@ -301,50 +412,67 @@ def parse_json(text: str) -> Any:
         raise too_deep from None
     except json.JSONDecodeError as error:
         raise _json_fault(text, error) from None
-    except KeyError as error:
+    except RepeatedKey as error:
         key = error.args[0]
         line = text.count("\n", 0, text.rfind(f'"{key}"')) + 1
-        raise ParseError(f'"{key}" is given twice in one object; keep one, or add the missing }},{{', line) from None
+        cause = f"{in_quotes(key)} is given twice in one object; keep one, or add the missing }},{{"
+        raise ParseError(cause, line) from None
     except ValueError:
         raise ParseError("JSON holds a number that is too long; quote it") from None
-    level = [value] if isinstance(value, (dict, list)) else []
-    for _ in range(MAX_NESTING):
-        children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for group in children for child in group if isinstance(child, (dict, list))]
-    if level:
+    if _is_too_deep(value):
         raise too_deep
     return value
 
 
-def to_json(value: Any, indent: int | str | None = None) -> str:
+def to_json(value: object, indent: int | str | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
-def dig(value: Any, *keys: str) -> Any:
+def in_quotes(value: object) -> str:
+    """A refused value, whole or not at all: redaction would not know a part of a secret."""
+    length = len(str(value))
+    return to_json(value) if length <= 200 else f"{length} characters"
+
+
+def dig(value: object, *keys: str) -> Any:
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
-def given_only(**values: Any) -> Json:
+def given_only(**values: object) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def lower_keys(mapping: Json) -> Json:
-    return {key.strip().lower(): value for key, value in mapping.items()}
+def lower_keys(value: object) -> Json:
+    """An object with its keys as we spell them. Any other value has no keys."""
+    if not isinstance(value, dict):
+        return {}
+    return {key.strip().lower(): item for key, item in value.items()}
 
 
-def strings_in(value: Any) -> list[str]:
-    found, queue = [], [value]
+def strings_in(value: object) -> list[str]:
+    """Every text at any depth, keys included."""
+    found = []
+    queue = [value]
     for item in queue:
         if isinstance(item, str):
             found.append(item)
-        elif isinstance(item, (dict, list)):
-            queue += [*item, *item.values()] if isinstance(item, dict) else item
+        elif isinstance(item, (list, tuple)):
+            queue += item
+        elif isinstance(item, dict):
+            queue += item.keys()
+            queue += item.values()
     return found
 
 
-def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+def text_size(value: object) -> int:
+    return sum(map(byte_size, strings_in(value)))
+
+
+def map_strings(value: object, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):
@@ -354,65 +482,48 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | BINARY)  # a file object would double the time for a note
+# ==================================================================================================
+# Files
+# ==================================================================================================
+
+BINARY = getattr(os, "O_BINARY", 0)
+TEMP_SUFFIX = ".agent-memory-tmp"
+
+
+def user_path(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def file_stem(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2].rpartition(".")[0]
+
+
+def is_share(path: str) -> bool:
+    """On Windows, merely looking at //host/share contacts that host."""
+    return path.replace("\\", "/").startswith("//")
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies in it, once links are followed."""
+    path = os.path.normcase(os.path.realpath(path))
+    folder = os.path.normcase(os.path.realpath(folder))
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """`path`, then each of its parents."""
+    yield path
+    while os.path.dirname(path) != path:
+        path = os.path.dirname(path)
+        yield path
+
+
+def link_target(path: str) -> str | None:
+    """Where a symbolic link or a Windows junction points."""
     try:
-        size, data = os.fstat(descriptor).st_size, b""
-        while max(size, len(data)) <= limit and (chunk := os.read(descriptor, size or MIB)):  # a pipe has no size
-            data += chunk
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
-    finally:
-        os.close(descriptor)
-    if max(size, len(data)) > limit:
-        raise ParseError(f"the file is over the limit of {limit // MIB} MiB; split it")
-    return data
-
-
-def read_stdin() -> bytes:
-    if not sys.stdin:
-        return b""
-    stream = getattr(sys.stdin, "buffer", None)  # a Python caller may have put a text stream there
-    data = stream.read(MAX_DOCUMENT_BYTES + 1) if stream else sys.stdin.read(MAX_DOCUMENT_BYTES + 1).encode()
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise ParseError(f"the input is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB; split it")
-    return bytes(data)
-
-
-def emit(stream: TextIO | None, text: str) -> None:
-    """One or more lines as UTF-8, whatever the console's code page. Only front ends call this."""
-    if not text or not stream:
-        return
-    data = memoryview(f"{text}\n".encode("utf-8", "backslashreplace"))
-    try:
-        stream.flush()
-        if not hasattr(stream, "buffer"):
-            stream.write(str(data, "utf-8"))
-        while data and hasattr(stream, "buffer"):
-            data = data[stream.buffer.write(data) :]  # an unbuffered stream may take only a part
-        stream.flush()
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would fail again as it exits
-        reader_left = isinstance(error, BrokenPipeError) or (WINDOWS and error.errno == 22)  # as `head` does
-        if not reader_left:
-            raise
-
-
-def read_text(path: str) -> str:
-    """The text of a file that may be missing or unreadable, in which case it is empty."""
-    try:
-        return decode(read_bytes(path)) if os.path.isfile(path) else ""
-    except (OSError, ParseError):
-        return ""
-
-
-def read_mapping(path: str) -> Json:
-    """A JSON object that this program can do without, so damage counts as empty."""
-    try:
-        value = json.loads(read_text(path) or "{}")
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
+        return os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path).removeprefix("\\\\?\\")))
+    except (OSError, ValueError):
+        return None
 
 
 def list_folder(path: str) -> list[str]:
@@ -423,27 +534,58 @@ def list_folder(path: str) -> list[str]:
 
 
 def files_under(root: str) -> Iterator[str]:
+    """Each file at any depth. A link to a folder counts as a file, and is not entered."""
     for folder, subfolders, names in os.walk(root):
-        subfolders.sort()
-        yield from (os.path.join(folder, name) for name in sorted(names))
+        links = [name for name in subfolders if link_target(os.path.join(folder, name))]
+        subfolders[:] = sorted(set(subfolders).difference(links))
+        for name in sorted(names + links):
+            yield os.path.join(folder, name)
 
 
-def is_share(path: str) -> bool:
-    """On Windows, merely looking at //host/share contacts that host."""
-    return path.replace("\\", "/").startswith("//")
+def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | BINARY)  # a file object would double the time for a note
+    data = b""
+    try:
+        size = os.fstat(descriptor).st_size
+        while max(size, len(data)) <= limit:
+            chunk = os.read(descriptor, size or MIB)  # a pipe has no size
+            if not chunk:
+                return data
+            data += chunk
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+    finally:
+        os.close(descriptor)
+    raise TooLarge(f"the file is over the limit of {limit // MIB} MiB; split it")
 
 
-def is_inside(path: str, folder: str) -> bool:
-    path, folder = (os.path.normcase(os.path.realpath(part)) for part in (path, folder))
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+def read_stdin() -> bytes:
+    if not sys.stdin:
+        return b""
+    if hasattr(sys.stdin, "buffer"):
+        data = sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1)
+    else:  # a Python caller has put a text stream there
+        data = sys.stdin.read(MAX_DOCUMENT_BYTES + 1).encode()
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise TooLarge(f"the input is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB; split it")
+    return data
 
 
-def folders_above(path: str) -> Iterator[str]:
-    """`path`, then each of its parents."""
-    yield path
-    while os.path.dirname(path) != path:
-        path = os.path.dirname(path)
-        yield path
+def read_text(path: str) -> str:
+    """The text of a file that may be missing or unreadable, in which case it is empty."""
+    try:
+        return decode(read_bytes(path)) if os.path.isfile(path) else ""
+    except (OSError, ParseError):
+        return ""
+
+
+def read_mapping(path: str) -> Given:
+    """A JSON object that this program can do without, so damage counts as empty."""
+    try:
+        value = json.loads(read_text(path) or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def make_folder(path: str) -> None:
@@ -466,7 +608,7 @@ def sync_folder(path: str) -> None:
             os.close(descriptor)
 
 
-def patiently(action: Callable[..., T], *arguments: Any) -> T:
+def patiently(action: Callable[..., T], *arguments: object) -> T:
     """Retry on Windows, where a file cannot be replaced while an editor or scanner holds it."""
     deadline = time.monotonic() + 3
     while True:
@@ -478,59 +620,21 @@ def patiently(action: Callable[..., T], *arguments: Any) -> T:
             time.sleep(0.02)
 
 
+def temporary_name(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:120]}.{os.getpid()}{TEMP_SUFFIX}")
+
+
 def move_file(source: str, target: str) -> None:
     make_folder(os.path.dirname(target))
     patiently(os.replace, source, target)
     sync_folder(os.path.dirname(target))
 
 
-def remove_file(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        patiently(os.remove, path)
-
-
-def remove_tree(path: str) -> None:
-    """Delete a folder and all in it. A link is removed, never followed."""
-    if link_target(path) or not os.path.isdir(path):
-        remove_file(path)
-        return
-    for name in os.listdir(path):
-        remove_tree(os.path.join(path, name))
-    patiently(os.rmdir, path)
-
-
-def prune_folders(folder: str, stops: set[str]) -> None:
-    """Remove a folder and its parents, as far as they are empty and short of `stops`."""
-    with contextlib.suppress(OSError):
-        for above in folders_above(folder):
-            if above in stops or link_target(above):
-                return
-            os.rmdir(above)
-
-
-def link_target(path: str) -> str | None:
-    """Where a symbolic link or a Windows junction points."""
-    try:
-        return os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path).removeprefix("\\\\?\\")))
-    except (OSError, ValueError):
-        return None
-
-
-def rewrite_file(path: str, text: str) -> None:
-    """Replace the text of someone else's file, keeping its link, mode, byte order mark and line ends."""
-    path = os.path.realpath(path)
-    old, mode = (read_bytes(path), stat.S_IMODE(os.stat(path).st_mode)) if os.path.exists(path) else (b"", 0o600)
-    encoding = "utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8"
-    write_atomically(path, (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode(encoding), mode)
-    with contextlib.suppress(OSError):
-        os.chmod(path, mode)  # whatever the umask took away
-
-
 def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
     """After a crash `path` holds the old bytes or the new; on return the new ones are on disk."""
-    folder = os.path.dirname(path)
-    make_folder(folder)
-    temporary = os.path.join(folder, f".{os.path.basename(path)[:120]}.{os.getpid()}{TEMP_SUFFIX}")
+    make_folder(os.path.dirname(path))
+    temporary = temporary_name(path)
     try:
         with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
@@ -545,6 +649,37 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
+def replace_content(path: str, data: bytes) -> None:
+    """Give a file new bytes, keeping its mode and any link that leads to it."""
+    path = os.path.realpath(path)
+    if not os.path.exists(path):
+        write_atomically(path, data)
+        return
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    write_atomically(path, data, mode)
+    with contextlib.suppress(OSError):
+        os.chmod(path, mode)  # whatever the umask took away
+
+
+def rewrite_file(path: str, text: str) -> None:
+    """Replace the whole text of someone's UTF-8 file, keeping its byte order mark and line ends."""
+    old = read_bytes(path) if os.path.exists(path) else b""
+    if b"\r\n" in old:
+        text = text.replace("\n", "\r\n")
+    if old.startswith(b"\xef\xbb\xbf"):
+        text = "\ufeff" + text
+    replace_content(path, text.encode())
+
+
+def write_output(path: str, text: str) -> str:
+    """Write a file that the user asked for by name. Returns its full path."""
+    path = user_path(path)
+    if os.path.exists(path) and not os.path.isfile(path):  # a folder, or a device that must not be replaced
+        raise AgentMemoryError(f"{path} is not a file; give --out a file name")
+    write_atomically(os.path.realpath(path), text.encode())
+    return path
+
+
 def append_line(path: str, line: str) -> int:
     """Add to a log in one system call, so that parallel writers do not mix. Returns its size."""
     make_folder(os.path.dirname(path))
@@ -553,25 +688,91 @@ def append_line(path: str, line: str) -> int:
         return file.tell()
 
 
+def remove_file(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        patiently(os.remove, path)
+
+
+def remove_tree(path: str) -> None:
+    """Delete a folder and all in it. A link is removed, never followed."""
+    # Not shutil.rmtree, which deletes by bare names that an audit hook cannot place.
+    if link_target(path) or not os.path.isdir(path):
+        remove_file(path)
+        return
+    for name in os.listdir(path):
+        remove_tree(os.path.join(path, name))
+    patiently(os.rmdir, path)
+
+
 @contextlib.contextmanager
-def file_lock(path: str, wait_seconds: float) -> Iterator[None]:
-    """An exclusive lock that the system releases when the process dies, so it is never stale."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+def removing(paths: Iterable[str]) -> Iterator[None]:
+    """Delete all of these files or, if one cannot go or the block fails, none. In the block they are hidden."""
+    hidden: dict[str, str] = {}
     try:
+        for number, path in enumerate(paths):
+            name = temporary_name(os.path.join(os.path.dirname(path), str(number)))
+            patiently(os.replace, path, name)
+            hidden[path] = name
+        yield
+    except BaseException:
+        for path, name in hidden.items():
+            patiently(os.replace, name, path)
+        raise
+    for name in hidden.values():
+        remove_file(name)
+
+
+def prune_folders(folder: str, stops: Collection[str]) -> None:
+    """Remove a folder and its parents, as far as they are empty and short of `stops`."""
+    with contextlib.suppress(OSError):
+        for above in folders_above(folder):
+            if above in stops or link_target(above):
+                return
+            os.rmdir(above)
+
+
+def require_writable(path: str) -> None:
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise PermissionError(13, "Permission denied", path)
+
+
+# ==================================================================================================
+# Lock
+# ==================================================================================================
+
+
+class Lock:
+    """An exclusive lock that the system releases when the process dies, so it is never stale."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.is_held = False
+
+    @contextlib.contextmanager
+    def held(self, wait_seconds: float) -> Iterator[None]:
+        if self.is_held:
+            yield
+            return
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            self._acquire(descriptor, wait_seconds)
+            yield
+        finally:
+            if self.is_held:
+                _set_lock(descriptor, False)
+            self.is_held = False
+            os.close(descriptor)
+
+    def _acquire(self, descriptor: int, wait_seconds: float) -> None:
         deadline = time.monotonic() + wait_seconds
         while not _set_lock(descriptor, True):
             if time.monotonic() >= deadline:
                 raise AgentMemoryError(
-                    f"another agent-memory process has held {path} for {wait_seconds:g} seconds; "
+                    f"another agent-memory process has held {self.path} for {wait_seconds:g} seconds; "
                     "try again when it ends, or raise lockSeconds in config.json"
                 )
             time.sleep(0.004)
-        try:
-            yield
-        finally:
-            _set_lock(descriptor, False)
-    finally:
-        os.close(descriptor)
+        self.is_held = True
 
 
 def _set_lock(descriptor: int, held: bool) -> bool:
@@ -623,60 +824,80 @@ def bundled(name: str) -> str:
 # lets other tools' keys use any YAML at all.
 
 KEY_LINE = r"""("[^"]*"|'[^']*'|[^\s#'"\[{-][^:]*):(?:[ \t]+(.*))?"""
+CRAMPED_KEY_LINE = r"(\w+):(?!//)(.*)"
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
 FREE_TEXT_KEYS = ("title", "tags", "aliases", "description", "name", "key")
 
+if TYPE_CHECKING:
+    Line = tuple[int, str]  # its number in the file, and its text
+
 
 class Entry:
-    """One top-level key: its lines as typed, and the comments that belong to it."""
+    """One top-level key as typed: its first line's number, its lines, and the comments above it."""
 
-    def __init__(self, key: str, head: str, line: int, lines: list[str], comments: list[str]) -> None:
+    __slots__ = ("above", "head", "key", "line", "lines")
+
+    def __init__(self, key: str, head: str, line: int, text: str, above: list[str]) -> None:
         self.key = key.strip("\"' \t").lower()
-        self.head = head
+        self.head = head  # what follows the colon
         self.line = line
-        self.lines = lines
-        self.comments = comments
+        self.lines = [text]
+        self.above = above
 
-    def parse(self) -> Any:
+    def parse(self, comments: list[str] | None = None) -> object:
         """The value. Comments found inside it are added to `comments`."""
+        reader = YamlReader([] if comments is None else comments, self.key in FREE_TEXT_KEYS)
         rest = list(enumerate(self.lines[1:], self.line + 1))
-        return YamlReader(self.comments, self.key in FREE_TEXT_KEYS).value(self.head, rest, self.line, 1)
+        return reader.value(self.head, rest, self.line, 1)
 
 
-def split_document(text: str) -> tuple[list[Entry], str]:
-    """Frontmatter entries and the body. Comments after the last key form an entry with no key."""
+class Document(NamedTuple):
+    """A Markdown file split at its frontmatter, if it has any."""
+
+    body: str
+    entries: Sequence[Entry] = ()
+    last_comments: Sequence[str] = ()  # after the last key
+    closing_line: int = 0  # the number of the second `---`
+
+    def values(self, keys: Collection[str]) -> Given:
+        return {entry.key: entry.parse() for entry in self.entries if entry.key in keys}
+
+
+def split_document(text: str) -> Document:
     opening = regex(r"\s*---[ \t]*\n").match(text)
     if not opening:
-        return [], text
+        return Document(text)
     closing = regex(r"(?m)\n(?:---|\.\.\.)[ \t]*$").search(text, opening.end() - 1)
     first = text.count("\n", 0, opening.end()) + 1
     lines = text[opening.end() : closing.start() if closing else None].split("\n")
-    content = next((line.strip() for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
-    is_frontmatter = regex(KEY_LINE).fullmatch(content) or (
-        closing and (not content or any(line.startswith(("id:", "type:", "title:")) for line in lines))
-    )
-    if not is_frontmatter:
-        return [], text  # the dashes are a horizontal rule
+    content = next(filter(_is_content, lines), "")
+    starts_with_key = regex(KEY_LINE).fullmatch(content.strip())
     if not closing:
-        raise ParseError("the frontmatter is never closed; add a line with --- after it", first - 1)
-    return _split_entries(lines, first), text[closing.end() + 1 :]
+        if starts_with_key:
+            raise ParseError("the frontmatter is never closed; add a line with --- after it", first - 1)
+        return Document(text)
+    if content and not starts_with_key and not any(line.startswith(("id:", "type:", "title:")) for line in lines):
+        return Document(text)  # the dashes are a horizontal rule
+    entries, last_comments = _split_entries(lines, first, indent_of(content))
+    return Document(text[closing.end() + 1 :], entries, last_comments, text.count("\n", 0, closing.end()) + 1)
 
 
-def _split_entries(lines: list[str], first: int) -> list[Entry]:
+def _split_entries(lines: list[str], first: int, margin: int) -> tuple[list[Entry], list[str]]:
+    """The entries, and the comments after the last."""
     entries: list[Entry] = []
     waiting: list[str] = []  # comments and blank lines; what follows decides whose they are
-    margin = next((_indent(line) for line in lines if line.strip() and line.lstrip()[0] != "#"), 0)
-    as_key, as_cramped_key = regex(KEY_LINE).fullmatch, regex(r"(\w+):(?!//)(.*)").fullmatch
+    as_key = regex(KEY_LINE).fullmatch
     for number, line in enumerate(lines, first):
-        line = line[min(margin, _indent(line)) :] if margin else line
-        match = as_key(line) or as_cramped_key(line)
+        if margin:
+            line = line[min(margin, indent_of(line)) :]
+        match = as_key(line)
+        if not match and line[:1] != " ":
+            match = regex(CRAMPED_KEY_LINE).fullmatch(line)
         if match:
-            entries.append(
-                Entry(match[1], match[2] or "", number, [line], waiting and list(filter(str.strip, waiting)))
-            )
-        elif not line.strip() or line[0] == "#" or (not entries and line.lstrip()[0] == "#"):
+            entries.append(Entry(match[1], match[2] or "", number, line, _not_blank(waiting)))
+        elif not line.strip() or line[0] == "#" or not (entries or _is_content(line)):
             waiting.append(line)
             continue
         elif entries and line[0] in " \t-]}":
@@ -684,17 +905,30 @@ def _split_entries(lines: list[str], first: int) -> list[Entry]:
         else:
             raise ParseError("expected `key: value`; indent the line if it continues the one above", number)
         waiting = []
-    comments = list(filter(str.strip, waiting))
-    return [*entries, Entry("", "", 0, [], comments)] if comments else entries
+    return entries, _not_blank(waiting)
 
 
-def _indent(line: str) -> int:
+def _is_content(line: str) -> bool:
+    """Neither blank nor a comment."""
+    return line.lstrip()[:1] not in ("", "#")
+
+
+def _not_blank(lines: Iterable[str]) -> list[str]:
+    return list(filter(str.strip, lines))
+
+
+def indent_of(line: str) -> int:
     return len(line) - len(line.lstrip(" \t"))
 
 
 def _check_nesting(depth: int, line: int) -> None:
     if depth > MAX_NESTING:
         raise ParseError(f"nested deeper than the limit of {MAX_NESTING}; flatten it", line)
+
+
+def _plain_scalar(parts: Iterable[str]) -> str | None:
+    text = " ".join(filter(None, parts))
+    return None if text in YAML_NULLS else text
 
 
 class YamlReader:
@@ -704,103 +938,136 @@ class YamlReader:
         self.comments = comments
         self.free_text = free_text
 
-    def value(self, head: str, rest: list[tuple[int, str]], line: int, depth: int) -> Any:
+    def value(self, head: str, rest: list[Line], line: int, depth: int) -> object:
+        """`head` is what stands after the key or dash on `line`, and `rest` the lines below."""
         _check_nesting(depth, line)
         head = head.strip()
-        if head.startswith(("|", ">")) and regex(r"[|>][+\-1-9]{0,2}(\s+#.*)?").fullmatch(head):
-            return self._block_scalar(self._without_comment(head), [text for _, text in rest])
         if head.startswith("#"):
             head = self._without_comment(head)
         if not head:
-            while rest and not self._without_comment(rest[0][1], whole_line=True):
-                rest = rest[1:]
-            if not rest:
-                return None
-            line, head = rest[0][0], rest[0][1].strip()
-            if head == "-" or head.startswith(("- ", "-\t")):
-                return self._block_list(rest, depth)
-            if regex(KEY_LINE).fullmatch(head) and not self.free_text:
-                return self._block_map(rest, depth)
-            rest = rest[1:]
-        lines = [head, *(text for _, text in rest)]
-        if head[0] in "\"'[{":
+            return self._value_below(rest, depth)
+        lines = [text for _, text in rest]
+        if head[0] in "|>" and regex(r"[|>][+\-1-9]{0,2}(\s+#.*)?").fullmatch(head):
+            return self._block_scalar(self._without_comment(head), lines)
+        return self._inline([head, *lines], line, depth)
+
+    def _value_below(self, lines: list[Line], depth: int) -> object:
+        for position, (number, text) in enumerate(lines):
+            if not _is_content(text):
+                self.comments += _not_blank([text.strip()])
+            elif _is_list_item(text):
+                return self._block_list(lines[position:], depth)
+            elif self._is_map(text):
+                return self._block_map(lines[position:], depth)
+            else:
+                below = [later for _, later in lines[position + 1 :]]
+                return self._inline([text.strip(), *below], number, depth)
+        return None
+
+    def _is_map(self, text: str) -> bool:
+        return not self.free_text and bool(regex(KEY_LINE).fullmatch(text.strip()))
+
+    def _inline(self, lines: list[str], line: int, depth: int) -> object:
+        if lines[0][0] in "\"'[{":
             source = "\n".join(lines)
             value, end = FlowReader(source, line, self.comments).value(0, depth)
-            after = source[end:].split("\n")
-            if all(not part.strip() or part.lstrip()[0] == "#" for part in after):
-                self.comments += [part.strip() for part in after if part.strip()]
+            if end == len(source):
+                return value
+            after = [part.strip() for part in source[end:].split("\n")]
+            if not any(map(_is_content, after)):
+                self.comments += _not_blank(after)
                 return value
             if not self.free_text:  # else it is a title such as `[WIP] cache`
                 raise ParseError("text follows a closed value; put the whole value in quotes", line)
-        text = " ".join(filter(None, map(self._without_comment, lines)))
-        return None if text in YAML_NULLS else text
+        return _plain_scalar(map(self._without_comment, lines))
 
-    def _without_comment(self, text: str, whole_line: bool = False) -> str:
+    def _without_comment(self, text: str) -> str:
         text = text.strip()
-        if "#" not in text or (whole_line and text[0] != "#"):
+        if "#" not in text:
             return text
-        comment = regex(r"(?<!\S)#(?!\w)" if self.free_text and not whole_line else r"(?<!\S)#").search(text)
-        if comment:
-            self.comments.append(text[comment.start() :])
-        return text[: comment.start()].rstrip() if comment else text
+        comment = regex(r"(?<!\S)#(?!\w)" if self.free_text else r"(?<!\S)#").search(text)
+        if not comment:
+            return text
+        self.comments.append(text[comment.start() :])
+        return text[: comment.start()].rstrip()
 
     def _block_scalar(self, style: str, lines: list[str]) -> str:
-        first = next((_indent(text) for text in lines if text.strip()), 0)
-        margin = min([first, *(_indent(text) for text in lines if text.strip() and text.lstrip()[0] != "#")])
-        self.comments += [text.strip() for text in lines if text.strip() and _indent(text) < margin]
-        text = "\n".join(text[margin:] for text in lines if _indent(text) >= margin or not text.strip())
-        return (_fold(text) if style[0] == ">" else text).strip("\n")
+        margins = [indent_of(line) for line in _not_blank(lines)[:1]]
+        margins += [indent_of(line) for line in lines if _is_content(line)]
+        margin = min(margins, default=0)
+        kept = []
+        for line in lines:
+            if line.strip() and indent_of(line) < margin:
+                self.comments.append(line.strip())
+            else:
+                kept.append(line[margin:])
+        text = "\n".join(kept)
+        if style[0] == ">":
+            text = _fold(text)
+        return text.strip("\n")
 
-    def _block_list(self, lines: list[tuple[int, str]], depth: int) -> list[Any]:
-        items: list[list[tuple[int, str]]] = []
-        margin = _indent(lines[0][1])
+    def _block_list(self, lines: list[Line], depth: int) -> list[object]:
+        items: list[list[Line]] = []
+        margin = indent_of(lines[0][1])
         for number, text in lines:
-            is_item = regex(r"\s*-(\s|$)").match(text)
-            if is_item and (_indent(text) <= margin or self.free_text):
+            if _is_list_item(text) and (indent_of(text) <= margin or self.free_text):
                 items.append([(number, text.replace("-", " ", 1))])
             else:
                 items[-1].append((number, text))
         values = []
         for item in items:
-            (number, head), rest = item[0], item[1:]
-            nested = regex(KEY_LINE).fullmatch(head.strip()) and not self.free_text
-            values.append(self.value("" if nested else head, item if nested else rest, number, depth + 1))
+            number, head = item[0]
+            if self._is_map(head):
+                values.append(self.value("", item, number, depth + 1))
+            else:
+                values.append(self.value(head, item[1:], number, depth + 1))
         return values
 
-    def _block_map(self, lines: list[tuple[int, str]], depth: int) -> Json:
-        groups: list[tuple[str, str, int, list[tuple[int, str]]]] = []
-        margin = _indent(lines[0][1])
+    def _block_map(self, lines: list[Line], depth: int) -> Given:
+        groups: list[tuple[re.Match[str], int, list[Line]]] = []  # a key's line, its number, and the lines below
+        margin = indent_of(lines[0][1])
+        is_complete = False
         for number, text in lines:
             match = regex(KEY_LINE).fullmatch(text.strip())
             # A key that is indented by mistake still starts an entry when the one above is complete.
-            if match and (_indent(text) <= margin or groups[-1][1][:1] not in "#|>[{"):
-                groups.append((match[1].strip("\"' "), match[2] or "", number, []))
+            if match and (is_complete or indent_of(text) <= margin):
+                groups.append((match, number, []))
+                is_complete = bool(match[2]) and match[2][0] not in "#|>[{"
             else:
-                groups[-1][3].append((number, text))
-        return {key: self.value(head, rest, number, depth + 1) for key, head, number, rest in groups}
+                groups[-1][2].append((number, text))
+        values = {}
+        for match, number, rest in groups:
+            values[match[1].strip("\"' ")] = self.value(match[2] or "", rest, number, depth + 1)
+        return values
+
+
+def _is_list_item(text: str) -> bool:
+    return text.lstrip()[:2].rstrip() == "-"
 
 
 class FlowReader:
-    """Reads quoted text, `[a, b]` and `{a: b}`, which may span lines."""
+    """Reads quoted text, `[a, b]` and `{a: b}`, which may span lines. Each step returns where it ended."""
 
     def __init__(self, source: str, line: int, comments: list[str]) -> None:
         self.source = source
         self.line = line
         self.comments = comments
 
-    def value(self, at: int, depth: int, is_key: bool = False) -> tuple[Any, int]:
+    def value(self, at: int, depth: int, is_key: bool = False) -> tuple[object, int]:
         _check_nesting(depth, self.line)
         first = self.source[at : at + 1]
-        if first in ("[", "{"):
-            return self._collection(at, depth)
+        if first == "[":
+            return self._list(at, depth)
+        if first == "{":
+            return self._map(at, depth)
         if first in ("'", '"'):
             return self._quoted(at)
-        stop = regex(r"[,\]}:]|\Z" if is_key else r"[,\]}]|\s#\s|\Z").search(self.source, at)
-        end = stop.start() if stop else at
-        text = " ".join(filter(None, map(str.strip, self.source[at:end].split("\n"))))
-        return None if text in YAML_NULLS else text, end
+        stop = regex(r"[,\]}:]" if is_key else r"[,\]}]|\s#\s").search(self.source, at)
+        end = stop.start() if stop else len(self.source)
+        return _plain_scalar(map(str.strip, self.source[at:end].split("\n"))), end
 
     def _skip(self, at: int) -> int:
+        """Past white space and comments."""
         while True:
             while self.source[at : at + 1].isspace():
                 at += 1
@@ -810,115 +1077,130 @@ class FlowReader:
             self.comments.append(comment[0])
             at = comment.end()
 
-    def _collection(self, at: int, depth: int) -> tuple[Any, int]:
-        closer = "]" if self.source[at] == "[" else "}"
-        items: list[Any] = []
+    def _next_item(self, at: int, closer: str) -> int:
+        at = self._skip(at)
+        if self.source.startswith(",", at):
+            return self._skip(at + 1)
+        if not self.source.startswith(closer, at):
+            raise ParseError(f"a bracket is not closed; add the missing {closer} or comma", self.line)
+        return at
+
+    def _list(self, at: int, depth: int) -> tuple[list[object], int]:
+        items = []
         at = self._skip(at + 1)
-        while not self.source.startswith(closer, at):
-            item, at = self.value(at, depth + 1, is_key=closer == "}")
-            at = self._skip(at)
-            if closer == "}" and self.source.startswith(":", at):
-                value, at = self.value(self._skip(at + 1), depth + 1)
-                item, at = (str(item), value), self._skip(at)
-            elif closer == "}":
-                item = (str(item), None)
+        while not self.source.startswith("]", at):
+            item, at = self.value(at, depth + 1)
             items.append(item)
-            if self.source.startswith(",", at):
-                at = self._skip(at + 1)
-            elif not self.source.startswith(closer, at):
-                raise ParseError(f"a bracket is not closed; add the missing {closer} or comma", self.line)
-        return items if closer == "]" else dict(items), at + 1
+            at = self._next_item(at, "]")
+        return items, at + 1
+
+    def _map(self, at: int, depth: int) -> tuple[Given, int]:
+        items = {}
+        at = self._skip(at + 1)
+        while not self.source.startswith("}", at):
+            key, at = self.value(at, depth + 1, is_key=True)
+            at = self._skip(at)
+            value = None
+            if self.source.startswith(":", at):
+                value, at = self.value(self._skip(at + 1), depth + 1)
+            items[str(key)] = value
+            at = self._next_item(at, "}")
+        return items, at + 1
 
     def _quoted(self, at: int) -> tuple[str, int]:
-        double = self.source[at] == '"'
-        match = regex(r'(?s)"([^"\\]*(?:\\.[^"\\]*)*)"' if double else r"'([^']*(?:''[^']*)*)'").match(self.source, at)
+        quote = self.source[at]
+        pattern = r'(?s)"([^"\\]*(?:\\.[^"\\]*)*)"' if quote == '"' else r"'([^']*(?:''[^']*)*)'"
+        match = regex(pattern).match(self.source, at)
         if not match:
-            raise ParseError(f"a quote is not closed; add the missing {self.source[at]}", self.line)
+            raise ParseError(f"a quote is not closed; add the missing {quote}", self.line)
         text = match[1]
         if "\n" in text:
             text = "\n".join(part.strip(" \t") for part in text.split("\n"))
-            text = _fold(text.replace("\\\n", "") if double else text)
-        return _unescape(text) if double else text.replace("''", "'"), match.end()
+            if quote == '"':
+                text = text.replace("\\\n", "")
+            text = _fold(text)
+        if quote == '"':
+            return unescape(text), match.end()
+        return text.replace("''", "'"), match.end()
 
 
 def _fold(text: str) -> str:
     return regex(r"\n+").sub(lambda breaks: breaks[0][1:] or " ", text)
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
+    """What stands between double quotes in YAML or TOML."""
     if "\\" not in text:
         return text
     pattern = regex(r"(?s)\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)")
     if any(len(code) == 1 and code not in YAML_ESCAPES for code in pattern.findall(text)):
-        return text  # not YAML escapes, so a Windows path typed between double quotes
+        return text  # not escapes, so a Windows path typed between double quotes
     text = pattern.sub(lambda match: YAML_ESCAPES.get(match[1]) or chr(int(match[1][1:], 16)), text)
     return text.replace("\0", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def read_tidy(text: str) -> tuple[Json, str] | None:
-    """The values and body of a document exactly as `join_document` writes most; None for any other.
-
-    It gives what the full reader would, in a quarter of the time, which is what indexing is made of.
-    """
-    head, closed, body = text.partition("\n---\n")
-    plain = r"\w[\w ./-]*(?<! )"
-    item = rf'(?:{plain}|"[^"\\\n,]+")'
-    line = rf"""(?m)^(  [- ] )?([a-z_]+):(?: (?:"([^"\\\n]+)"|({plain})|(\[(?:{item}(?:, {item})*)?\])))?$"""
-    rows = regex(line).findall(head) if closed and head.startswith("---\n") else []
-    if not rows or len(rows) != head.count("\n"):
-        return None
-    values: Json = {}
-    items: list[Json] | None = None  # the list of maps that is being read
-    for indent, key, in_quotes, word, brackets in rows:
-        value: Any = in_quotes or (None if word in YAML_NULLS else word)
-        if brackets:
-            value = [None if each in YAML_NULLS else each.strip('"') for each in brackets[1:-1].split(", ") if each]
-        if not indent and key not in values:
-            values[key], last_key = value, key
-            items = None if in_quotes or word or brackets or key in FREE_TEXT_KEYS else []
-        elif items is not None and indent == "  - ":
-            items.append({key: value})
-            values[last_key] = items
-        elif items and indent:
-            items[-1][key] = value
-        else:
-            return None
-    return values, body
 
 
 def yaml_scalar(value: object) -> str:
     """One line that any YAML reader takes for the same value."""
     if not isinstance(value, str):
         return json.dumps(value)
-    plain = regex(r"[A-Za-z][A-Za-z0-9 _./-]*").fullmatch(value)
-    if plain and value[-1] != " " and value.lower() not in YAML_KEYWORDS:
+    is_plain = regex(r"[A-Za-z][A-Za-z0-9 _./-]*").fullmatch(value)
+    if is_plain and value[-1] != " " and value.lower() not in YAML_KEYWORDS:
         return value
-    escaped = (char if char.isprintable() or char > "\uffff" else f"\\u{ord(char):04x}" for char in to_json(value))
-    return "".join(escaped)
+    return "".join(map(_escaped, to_json(value)))
 
 
-def yaml_lines(key: str, value: Any) -> list[str]:
+def _escaped(char: str) -> str:
+    return char if char.isprintable() or char > "\uffff" else f"\\u{ord(char):04x}"
+
+
+def yaml_lines(key: str, value: object) -> list[str]:
+    """A scalar, a list of scalars or a list of flat objects, as the lines of one entry."""
     if not isinstance(value, list):
         return [f"{key}: {yaml_scalar(value)}"]
     if not value or not isinstance(value[0], dict):
         return [f"{key}: [{', '.join(map(yaml_scalar, value))}]"]
-    return [f"{key}:"] + [
-        f"  {' ' if position else '-'} {name}: {yaml_scalar(field)}"
-        for item in value
-        for position, (name, field) in enumerate(item.items())
-    ]
+    lines = [f"{key}:"]
+    for item in value:
+        bullet = "-"
+        for name, scalar in item.items():
+            lines.append(f"  {bullet} {name}: {yaml_scalar(scalar)}")
+            bullet = " "
+    return lines
 
 
 def join_document(lines: Iterable[str], body: str) -> str:
     return "\n".join(["---", *lines, "---", "", body]) + "\n"
 
 
-def read_fields(entries: Iterable[Entry], keys: Iterable[str]) -> Json:
-    return {entry.key: entry.parse() for entry in entries if entry.key in keys}
+def with_entries(file: Verbatim, entries: Mapping[str, list[str]]) -> Verbatim:
+    """`file` with these lines for these keys, and every other line as it was. No lines remove a key."""
+    document = split_document(file.readable())
+    lines = file.lines()
+    if not document.closing_line:
+        added = [line for entry in entries.values() for line in entry]
+        return file.with_lines(file.ended(["---", *added, "---"]) + lines) if added else file
+    margin = ""
+    if document.entries:
+        first = lines[document.entries[0].line - 1]
+        margin = first[: indent_of(first)]
+    present = {entry.key for entry in document.entries}
+    added = [margin + line for key, entry in entries.items() if key not in present for line in entry]
+    lines.insert(document.closing_line - 1, "".join(file.ended(added)))
+    for entry in reversed(document.entries):  # from the bottom, so that the line numbers above stay true
+        if entry.key in entries:
+            start = entry.line - 1
+            lines[start : start + len(entry.lines)] = file.ended(margin + line for line in entries[entry.key])
+    return file.with_lines(lines)
+
+
+def with_body(file: Verbatim, body: str) -> Verbatim:
+    """`file`, which has frontmatter, with another body."""
+    head = file.lines()[: split_document(file.readable()).closing_line]
+    return file.with_lines(head[:-1] + file.ended(["---", "", *body.split("\n")]))
 
 
 # ==================================================================================================
-# Redaction
+# Secrets
 # ==================================================================================================
 # A rule is (kind, hints, pattern, check). Its pattern is compiled and run only when the lower-cased
 # text holds one of its hints. The value is the named group that matched, else the whole match.
@@ -928,6 +1210,7 @@ def read_fields(entries: Iterable[Entry], keys: Iterable[str]) -> Json:
 if TYPE_CHECKING:
     Check = Callable[[re.Match[str]], bool]
     Rule = tuple[str, str, str, Check | None]
+    Tally = dict[str, int]  # how many values of each kind were replaced
 
 KEYWORD = (
     r"(?:pass(?:w(?:or)?d|wort|phrase|code)?|pwd?|secret|token|credentials?|key|auth)"
@@ -1350,21 +1633,32 @@ PERSONAL_RULES: tuple[Rule, ...] = (
 # fmt: on
 
 
+ADDRESS_KINDS = ("email", "private-ip", "internal-host")
+# Scrubbing a file cannot be undone, so it takes only these. An address that a person typed is masked in output.
+CREDENTIAL_RULES = tuple(rule for rule in SECRET_RULES if rule[0] not in ADDRESS_KINDS)
+
+
+# ==================================================================================================
+# Redaction
+# ==================================================================================================
+
+
+class Finding(NamedTuple):
+    """A stretch of text that a rule wants replaced."""
+
+    start: int
+    end: int
+    kind: str
+
+
 class Redactor:
     """Replaces each value that a rule finds with `<redacted:kind>`."""
 
     def __init__(self, rules: Sequence[Rule], is_own_email: Callable[[str], bool] = lambda _: False) -> None:
         self.rules = rules
         self.is_own_email = is_own_email
-        self.rules_by_hint: dict[str, list[int]] = {}
-        for number, rule in enumerate(rules):
-            for hint in rule[1].split(" "):
-                self.rules_by_hint.setdefault(hint, []).append(number)
-        self._hints_by_sign: dict[str, list[str]] = {}  # one look for `_` rules out dozens of hints
-        for hint in self.rules_by_hint:
-            self._hints_by_sign.setdefault(hint.strip("abcdefghijklmnopqrstuvwxyz")[:1], []).append(hint)
         self._plain_words: set[str] = set()
-        self._known_clean: set[str] = set()  # one write passes the same text through several doors
+        self._known_clean: set[str] = set()  # one write meets the same text several times
 
     def __call__(self, text: str, tally: Tally | None = None) -> str:
         if text in self._known_clean:
@@ -1377,79 +1671,134 @@ class Redactor:
                     self._known_clean.clear()
                 self._known_clean.add(text)
                 return text
-            pieces, position = [], 0
-            for start, end, kind in findings:
-                pieces += [text[position:start], f"<redacted:{kind}>"]
-                position = end
-                if tally is not None:
-                    tally[kind] = tally.get(kind, 0) + 1
-            text = "".join(pieces) + text[position:]
+            text = _replaced(text, findings)
+            if tally is not None:
+                for finding in findings:
+                    tally[finding.kind] = tally.get(finding.kind, 0) + 1
         raise AgentMemoryError("the scan for secrets did not finish, so the text was not saved; shorten it")
 
-    def data(self, value: Any, tally: Tally | None = None) -> Any:
-        return map_strings(value, lambda text: self(text, tally))
+    def data(self, value: T, tally: Tally | None = None) -> T:
+        """Lists and objects with each text in them redacted."""
+        return cast("T", map_strings(value, lambda text: self(text, tally)))
 
-    def is_clean(self, value: Any) -> bool:
+    def is_clean(self, value: object) -> bool:
         """One scan of all the text in `value`: most is clean, and a scan for each piece is slow."""
         unknown = [text for text in strings_in(value) if text not in self._known_clean]
         return not self.find("\nand\n".join(unknown))  # with a word between, so that none is another's context
 
-    def fields(self, values: Json, tally: Tally | None = None) -> Json:
+    def fields(self, values: Given, tally: Tally | None = None) -> Given:
         if self.is_clean(list(values.values())):
             return values
         return {name: self.data(value, tally) for name, value in values.items()}
 
+    def file(self, data: bytes, tally: Tally) -> bytes:
+        """Any file's bytes with just the values replaced. It keeps its encoding, and need not be text."""
+        try:
+            file = verbatim(data)
+        except ParseError:
+            file = Verbatim(data.decode("latin-1"), "latin-1")
+        clean = self(unix_lines(file.text), tally)
+        if clean == unix_lines(file.text):
+            return data
+        *lines, last = clean.split("\n")
+        return file._replace(text="".join(file.ended(lines)) + last).to_bytes()
+
     def leading_secret(self, labels: Iterable[str], text: str) -> tuple[str, str] | None:
         """A first word that is a secret only by the text's name, as with the key `db password`, and its kind."""
-        word, *rest = text[:500].removeprefix("- ").split(maxsplit=1) or [""]
+        words = text[:500].removeprefix("- ").split(maxsplit=1)
+        if not words:
+            return None
         names = [label.replace("_", " ").replace("-", " ")[-100:] for label in labels]
-        leads = [f"{name} is " for name in names] + [f"{'_'.join(name.split())}: " for name in names if not rest]
-        for lead in [] if self.is_clean([lead + word for lead in leads]) else leads:
-            for start, end, kind in self.find(lead + word):
+        leads = [f"{name} is " for name in names]
+        if len(words) == 1:
+            leads += [f"{'_'.join(name.split())}: " for name in names]
+        if self.is_clean([lead + words[0] for lead in leads]):
+            return None
+        for lead in leads:
+            for start, end, kind in self.find(lead + words[0]):
                 if start == len(lead):
-                    return word[: end - start], kind
+                    return words[0][: end - start], kind
         return None
 
-    def find(self, text: str) -> list[tuple[int, int, str]]:
-        """(start, end, kind) of each value, in order. Overlaps merge under the earliest rule."""
+    def find(self, text: str) -> list[Finding]:
+        """Each value, in order. Overlaps merge under the earliest rule."""
         spans = sorted(span for number in self._hinted(text) for span in self._spans(number, text))
         merged: list[tuple[int, int, int]] = []
         for start, end, number in spans:
             if merged and start < merged[-1][1]:
-                earlier = merged.pop()
-                start, end, number = earlier[0], max(end, earlier[1]), min(number, earlier[2])
+                start, earlier_end, earlier_number = merged.pop()
+                end = max(end, earlier_end)
+                number = min(number, earlier_number)
             merged.append((start, end, number))
-        return [(start, end, self.rules[number][0]) for start, end, number in merged]
+        return [Finding(start, end, self.rules[number][0]) for start, end, number in merged]
+
+    @functools.cached_property
+    def _rules_by_hint(self) -> dict[str, list[int]]:
+        numbers: dict[str, list[int]] = {}
+        for number, (_, hints, _, _) in enumerate(self.rules):
+            for hint in hints.split(" "):
+                numbers.setdefault(hint, []).append(number)
+        return numbers
+
+    @functools.cached_property
+    def _hints_by_sign(self) -> dict[str, list[str]]:
+        """Hints by their first character that is no letter: one look for `_` rules out dozens."""
+        hints: dict[str, list[str]] = {}
+        for hint in self._rules_by_hint:
+            sign = hint.strip("abcdefghijklmnopqrstuvwxyz")[:1]
+            hints.setdefault(sign, []).append(hint)
+        return hints
 
     def _hinted(self, text: str) -> set[int]:
         """The rules whose hints the text holds. Words known to hold none are not searched again."""
-        words = {word for word in text.lower().split() if word not in self._plain_words}
+        words = set(text.lower().split()) - self._plain_words
         joined = " ".join(words)
-        possible = [hint for sign, hints in self._hints_by_sign.items() if sign in joined for hint in hints]
-        found = list(filter(joined.__contains__, possible))
+        found: list[str] = []
+        for sign, hints in self._hints_by_sign.items():
+            if sign in joined:
+                found += [hint for hint in hints if hint in joined]
         if len(words) < 1000 and len(self._plain_words) < 100000:
-            self._plain_words.update(words.difference([word for hint in found for word in words if hint in word]))
-        return {number for hint in found for number in self.rules_by_hint[hint]}
+            hinting = [word for hint in found for word in words if hint in word]
+            self._plain_words.update(words.difference(hinting))
+        return {number for hint in found for number in self._rules_by_hint[hint]}
 
     def _spans(self, number: int, text: str) -> Iterator[tuple[int, int, int]]:
+        """Start, end and `number` for each value that one rule finds."""
         kind, _, pattern, check = self.rules[number]
         search = regex("(?a)" + pattern).search  # ASCII, so a token next to Chinese text has a boundary
         match = search(text)
         while match:
             start, end = _value_span(match)
-            opening = text.rfind("<redacted:", max(start - 40, 0), start + 10)
-            marker = opening >= 0 and regex(r"<redacted:[a-z0-9-]{1,24}>").match(text, opening)
-            done = marker and marker.end() > start
-            found = start < end and not done and (check is None or check(match))
-            if found and not (kind == "email" and self.is_own_email(match[0])):
-                yield start, end, number
-            # What is not a secret may contain one, as in `token=f(password="x")`.
-            resume = start if match.lastgroup and not found and not done and end - start < 200 else end
+            resume = end
+            if _is_in_placeholder(text, start):
+                pass
+            elif start < end and (check is None or check(match)):
+                if not (kind == "email" and self.is_own_email(match[0])):
+                    yield start, end, number
+            elif match.lastgroup and end - start < 200:
+                resume = start  # what is not a secret may contain one, as in `token=f(password="x")`
             match = search(text, max(resume, match.start() + 1))
 
 
-def tally_rows(tally: Tally) -> list[Json]:
-    return [{"kind": kind, "count": count} for kind, count in sorted(tally.items())]
+def _is_in_placeholder(text: str, position: int) -> bool:
+    opening = text.rfind("<redacted:", max(position - 40, 0), position + 10)
+    if opening < 0:
+        return False
+    placeholder = regex(r"<redacted:[a-z0-9-]{1,24}>").match(text, opening)
+    return placeholder is not None and placeholder.end() > position
+
+
+def _replaced(text: str, findings: Iterable[Finding]) -> str:
+    pieces = []
+    position = 0
+    for start, end, kind in findings:
+        pieces += [text[position:start], f"<redacted:{kind}>"]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def is_redacted(text: str) -> bool:
+    return "<redacted:" in text
 
 
 # ==================================================================================================
@@ -1467,6 +1816,34 @@ MAX_ID = 100
 MAX_LIST_ITEMS = 20000
 MARKERS_KEY = "conflict_markers"
 WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
+
+
+def only_if(condition: object, item: T) -> list[T]:
+    return [item] if condition else []
+
+
+def text_if(condition: object, text: str) -> str:
+    return text if condition else ""
+
+
+def fit(text: str, room: int) -> str:
+    """`text` cut to `room` bytes, with a mark where it was cut."""
+    if byte_size(text) <= room:
+        return text
+    return text.encode()[: max(room - 4, 0)].decode("utf-8", "ignore").rstrip("\n> ") + text_if(room >= 4, " …")
+
+
+def fitting(items: Sequence[str], room: int) -> list[str]:
+    """The first items, as many as fit `room` bytes with a separator each."""
+    for count, item in enumerate(items):
+        room -= byte_size(item) + 2
+        if room < 0:
+            return list(items[:count])
+    return list(items)
+
+
+def tally_rows(tally: Tally) -> list[Json]:
+    return [{"kind": kind, "count": count} for kind, count in sorted(tally.items())]
 
 
 class Note:
@@ -1533,15 +1910,6 @@ def brief(note: Note) -> Json:
     return {"id": note.id, "type": note.type, "title": note.title}
 
 
-def fold_accents(text: str) -> str:
-    if text.isascii():
-        return text
-    import unicodedata
-
-    bare = regex("[\u0300-\u036f]").sub("", unicodedata.normalize("NFKD", text))
-    return unicodedata.normalize("NFC", bare).translate(str.maketrans("đĐøØłŁı", "dDoOlLi")).replace("ß", "ss")
-
-
 def is_id(text: str) -> bool:
     shaped = len(text) <= MAX_ID and regex(r"[a-z0-9]+(?:-[a-z0-9]+)*").fullmatch(text)
     return bool(shaped) and not (len(text) < 5 and regex(WINDOWS_DEVICES).fullmatch(text))
@@ -1567,11 +1935,6 @@ def plain_slug(redacted: str, length: int = 60) -> str:
 
 # A field reader takes a value from JSON or YAML and returns it in our form, or raises ValueError
 # with the rest of a sentence that starts with the field's name.
-
-
-def in_quotes(value: Any) -> str:
-    """A refused value, whole or not at all: redaction would not know a part of a secret."""
-    return to_json(value) if len(str(value)) <= 200 else f"{len(str(value))} characters"
 
 
 def as_text(value: Any) -> str:
@@ -1784,37 +2147,26 @@ def first_heading(body: str) -> str:
     return shorten(match[1], MAX_TITLE) if match else ""
 
 
-def file_stem(path: str) -> str:
-    return path.replace("\\", "/").rpartition("/")[2].rpartition(".")[0]
-
-
 def foreign_lines(entries: Iterable[Entry], owned: Iterable[str]) -> str:
-    return "\n".join(line for entry in entries if entry.key not in owned for line in entry.comments + entry.lines)
+    return "\n".join(line for entry in entries if entry.key not in owned for line in entry.above + entry.lines)
 
 
 def parse_note(text: str, path: str, redact: Redactor, tally: Tally | None = None) -> tuple[Note, list[str]]:
     """The redacted note in a file at `path` within the store, and remarks on values it cannot use."""
     conflict = conflict_line(text)
-    given, body = (not conflict and read_tidy(text)) or ({}, "")
-    if given and given.keys() <= FIELDS.keys() and isinstance(given.get("title"), str):
-        values, errors = _read_fields(given)
-        # Anything amiss needs the full reader, which keeps the lines. So does a secret.
-        body = as_body(body)
-        if not errors and not edge_extras(given.get("edges")) and redact.is_clean([*given.values(), body]):
-            return _completed(Note(**values, body=body, path=path), values), []
     if conflict and f"{MARKERS_KEY}: quoted" not in text.split("\n", conflict)[:conflict]:
         raise ParseError("unresolved merge conflict; keep one side and delete the marker lines", conflict)
-    entries, body = split_document(text)
+    body, entries, last_comments, _ = split_document(text)
     owned: dict[str, Entry] = {}
     for entry in entries:
         if entry.key in FIELDS and owned.setdefault(entry.key, entry) is not entry:
             raise ParseError(f"{entry.key} is given twice; keep one", entry.line)
-    given = {key: entry.parse() for key, entry in owned.items()}
+    given: Json = {key: entry.parse(entry.above) for key, entry in owned.items()}
     if isinstance(given.get("title"), (list, dict)):
         given["title"] = owned["title"].head or None  # `title: [draft]`
-    comments = {key: entry.comments for key, entry in owned.items() if entry.comments}
-    foreign = foreign_lines(entries, (*FIELDS, MARKERS_KEY)) if len(entries) > len(owned) else ""
-    given = redact.fields({**given, "comments": comments, "foreign": foreign}, tally)
+    comments = {key: entry.above for key, entry in owned.items() if entry.above}
+    foreign = "\n".join(filter(None, [foreign_lines(entries, (*FIELDS, MARKERS_KEY)), *last_comments]))
+    given = dict(redact.fields({**given, "comments": comments, "foreign": foreign}, tally))
     comments, foreign = given["comments"], given["foreign"]
     values, errors = _read_fields(given)
     if "edges" in errors:  # one mistyped edge does not cut the others
@@ -1887,19 +2239,6 @@ LIMITS = {
 }
 DEFAULT_ENGAGEMENT = "default"
 ENGAGEMENT_MARKER = ".agent-memory-engagement"
-
-
-def user_path(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
-
-
-def write_output(path: str, text: str) -> str:
-    """Write a file that the user asked for by name. Returns its full path."""
-    path = user_path(path)
-    if os.path.exists(path) and not os.path.isfile(path):  # a folder, or a device that must not be replaced
-        raise AgentMemoryError(f"{path} is not a file; give --out a file name")
-    write_atomically(os.path.realpath(path), text.encode())
-    return path
 
 
 def check_engagement(name: str, origin: str) -> str:
@@ -2153,7 +2492,7 @@ class Repository:
     @functools.cached_property
     def _history(self) -> Json:
         """`first` commit, `total` commits, and how far `behind` HEAD the recent ones are. Empty without git."""
-        known = read_mapping(self._cache_path)
+        known: Json = dict(read_mapping(self._cache_path))
         known = known if isinstance(known.get("behind"), dict) and as_list(known.get("state")) else {}
         if not self.head or known.get("state") == [self.head, self.is_shallow]:
             return known if self.head else {}
@@ -2412,7 +2751,7 @@ class Store:
         if self._is_locked:
             yield
             return
-        with file_lock(self.workspace.path(".lock"), wait_seconds):
+        with Lock(self.workspace.path(".lock")).held(wait_seconds):
             self._is_locked = True
             try:
                 yield
@@ -2505,6 +2844,7 @@ class Store:
         if previous and old not in (data, render_note(note.but(archived_by=previous.archived_by)).encode()):
             # A type or title that came from the file's place must be spelled out, as history is elsewhere.
             is_whole = all(f"\n{key}: ".encode() in old.partition(b"\n---")[0] for key in ("type", "title"))
+            is_whole = is_whole or b"\0" in old
             self.keep_version(note.id, old if is_whole else render_note(previous).encode(), previous.path)
         source, target = self.workspace.path(previous.path if previous else path), self.workspace.path(path)
         if source != target and link_target(source):  # a link cannot move, and the file behind it is not ours to
@@ -3855,7 +4195,7 @@ def make_digest(session: Session) -> str:
 
 def with_description(text: str, description: str) -> str:
     """A skill or prompt file with another description, and nothing else changed."""
-    entries = split_document(text)[0]
+    entries = split_document(text).entries
     if not entries:
         raise ParseError("there is no frontmatter to hold a description; add one")
     old = next((entry for entry in entries if entry.key == "description"), None)
@@ -4183,7 +4523,7 @@ def read_record(session: Session, record: Any, tally: Tally) -> tuple[Json, list
     errors = [f"{name} is given twice, in different case; keep one" for name in twice if name in INPUT_FIELDS]
     given = {name: value for name, value in given.items() if name not in too_large}
     body = given.pop("body", None)  # scanned alone and as it will be saved, so that later doors know it
-    given = session.redact.fields(given, tally)
+    given = dict(session.redact.fields(given, tally))
     given["body"] = session.redact.data(unix_lines(body).rstrip() if isinstance(body, str) else body, tally)
     values, faults = read_values(given, INPUT_FIELDS)
     faults.update(too_large)
@@ -4722,7 +5062,7 @@ def read_thread(session: Session, thread_id: str) -> Json:
     text = body = session.redact(read_text(path))
     fields: Json = {}
     with contextlib.suppress(ParseError):
-        entries, body = split_document(text)
+        body, entries, _, _ = split_document(text)
         for entry in entries:
             with contextlib.suppress(ParseError):
                 fields[entry.key] = entry.parse()
@@ -5170,7 +5510,7 @@ class Source:
         self.batch = Batch(session)
         self.records: list[Record] = []
         # Which page or entity each id was given to, in this run or an earlier one. Both are hashes.
-        self.owners: Json = read_mapping(session.workspace.path("imported.json"))
+        self.owners: Json = dict(read_mapping(session.workspace.path("imported.json")))
 
     def id_for(self, name: str, owner: str) -> str:
         """An id from a free-text name. Two owners never share one, and each gets the same one every run."""
@@ -5294,9 +5634,9 @@ def _page(source: Source, text: str, path: str, name: str) -> Record:
     redact, tally = source.session.redact, dict[str, int]()
     note, remarks = parse_note(text, f"notes/{name}", redact, tally)
     source.session.warnings += [f"{name}: {remark}" for remark in remarks if ": type " not in remark]
-    entries = split_document(text)[0]
+    entries = split_document(text).entries
     given = {entry.key for entry in entries}
-    others = redact.data(read_fields(entries, ("name", "description", "metadata", "type")))
+    others = dict(redact.data(split_document(text).values(("name", "description", "metadata", "type"))))
     others["kind"] = dig(others, "metadata", "type") or others.get("type")
     labels = read_values(others, {"name": as_line, "description": as_prose, "kind": as_line})[0]
     fields = {key: getattr(note, key) for key in INPUT_FIELDS if key == "type" or getattr(note, key) != DEFAULTS[key]}
@@ -5542,7 +5882,7 @@ def purge_engagement(session: Session, name: str, yes: bool = False) -> Json:
             engagement=name,
             notes=notes,
         )
-    with file_lock(os.path.join(folder, ".lock"), session.limits["lockSeconds"]):
+    with Lock(os.path.join(folder, ".lock")).held(session.limits["lockSeconds"]):
         for entry in set(os.listdir(folder)) - {".lock"}:  # Windows cannot delete the lock while it is held
             remove_tree(os.path.join(folder, entry))
     remove_tree(folder)
@@ -5677,7 +6017,7 @@ class Layout:
         return with_description(text, digest) if name == "recall" else text
 
     def prompt(self, name: str, digest: str) -> str:
-        entries, body = split_document(self.skill(name, digest))
+        body, entries, _, _ = split_document(self.skill(name, digest))
         kept = [line for entry in entries if entry.key in ("name", "description") for line in entry.lines]
         return join_document([*kept, "agent: agent"], body.strip())
 
@@ -5864,7 +6204,7 @@ class JsonSetting(Setting):
         text = self.text()
         try:
             settings = json.loads(text.strip() or "{}", object_pairs_hook=distinct_keys)
-        except (ValueError, RecursionError, KeyError):
+        except (ValueError, RecursionError, RepeatedKey):
             raise Uneditable("it has comments or is not valid JSON") from None
         group = settings.get(self.key, {}) if isinstance(settings, dict) else None
         if not isinstance(group, dict) or any(
@@ -6003,7 +6343,7 @@ class TomlServer(Setting):
     def programs(self) -> list[str]:
         values = [line.partition("=")[2] for line in self._split()[0] if line.startswith(("command", "args"))]
         strings = regex(r""""((?:[^"\\]|\\.)*)"|'([^']*)'""").findall(" ".join(values))
-        words = [_unescape(basic) or literal for basic, literal in strings]
+        words = [unescape(basic) or literal for basic, literal in strings]
         return [word for word in words if os.path.isabs(word) and (word is words[0] or word.endswith(".py"))]
 
 
@@ -6500,9 +6840,11 @@ def _target_faults(target: Target) -> tuple[list[str], list[str]] | None:
 
 
 def _launcher_faults(layout: Layout) -> list[str]:
+    import shlex
+
     needed = [layout.module, layout.runner]
     recorded = regex(r"(?m)^python=(.+)").search(read_text(layout.launcher))
-    needed += [recorded[1].replace("'\\''", "\0").replace("'", "").replace("\0", "'")] if recorded else []
+    needed += shlex.split(recorded[1]) if recorded else []
     faults = [f"{path} is missing; {RUN_SETUP}" for path in needed if not os.path.isfile(path)]
     differing = [
         path for path, data in layout.library_files().items() if os.path.isfile(path) and read_bytes(path) != data
@@ -7259,6 +7601,25 @@ HOOK_DEADLINE_SECONDS = 1.4
 HOOK_CONTEXT_BYTES = 8000  # hosts cut at about 10,000 characters or 2,500 tokens
 HOOK_LOG_DAYS = 7
 PATH_KEYS = ("file_path", "filePath", "absolute_path", "notebook_path", "path")
+
+
+def emit(stream: TextIO | None, text: str) -> None:
+    """One or more lines as UTF-8, whatever the console's code page. Only front ends call this."""
+    if not text or not stream:
+        return
+    data = memoryview(f"{text}\n".encode("utf-8", "backslashreplace"))
+    try:
+        stream.flush()
+        if not hasattr(stream, "buffer"):
+            stream.write(str(data, "utf-8"))
+        while data and hasattr(stream, "buffer"):
+            data = data[stream.buffer.write(data) :]  # an unbuffered stream may take only a part
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would fail again as it exits
+        reader_left = isinstance(error, BrokenPipeError) or (WINDOWS and error.errno == 22)  # as `head` does
+        if not reader_left:
+            raise
 
 
 class ChatLog:

@@ -84,18 +84,6 @@ class Properties(Case):
             again = [fields(other) for _, other in self.readable([rewritten])]
             self.assertEqual(again, [fields(note)], f"{data!r} became {rewritten!r}")
 
-    def test_the_quick_reader_agrees_with_the_full_one(self):
-        rng, compared = random.Random(6), 0
-        rendered = [agent_memory.render_note(parse(sample).but(tags=["a", "1: b"])).encode() for sample in SAMPLES[7:]]
-        for _ in range(6000):
-            text = mutated(rng, rng.choice(rendered)).decode("utf-8", "replace")
-            quick = agent_memory.read_tidy(text)
-            if quick:
-                entries, body = agent_memory.split_document(text)
-                self.assertEqual(quick, ({entry.key: entry.parse() for entry in entries}, body), text)
-                compared += 1
-        self.assertGreater(compared, 500)
-
     def test_no_file_takes_the_store_down(self):
         rng = random.Random(4)
         for number in range(200):

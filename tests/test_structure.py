@@ -11,8 +11,8 @@ SOURCE = (Path(__file__).resolve().parent.parent / "agent_memory.py").read_text(
 RULE = "# " + "=" * 98
 FRONT_ENDS = {"Hooks", "MCP", "CLI"}
 ALLOWED_IMPORTS = set(
-    "__future__ _sha2 _sha256 _thread _winapi ast binascii collections.abc contextlib datetime difflib errno fcntl "
-    "functools hashlib json math msvcrt os py_compile re sqlite3 stat subprocess sys time "
+    "__future__ _sha2 _sha256 _thread _winapi ast binascii collections collections.abc contextlib datetime difflib "
+    "errno fcntl functools hashlib json math msvcrt os py_compile re shlex sqlite3 stat subprocess sys time "
     "traceback typing unicodedata zlib".split()
 )
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
