@@ -148,12 +148,14 @@ class Forget(Case):
         self.assertEqual(self.ok("list")["notes"][0]["reads"], 1)
 
     @posix_only
-    def test_a_linked_note_is_erased_or_the_file_that_stays_is_named(self):
+    def test_a_linked_note_loses_its_link_and_the_file_that_stays_is_named(self):
         target = put(self.home / "vault" / "a.md", "zorblax\n")
         (self.store / "notes").mkdir(parents=True)
         (self.store / "notes" / "a.md").symlink_to(target)
         reply = self.ok("forget", "a", "--yes")
-        self.assertTrue(not target.exists() or str(target) in " ".join(reply["warnings"]), reply)
+        self.assertEqual(snapshot(self.store / "notes"), {})
+        self.assertEqual(read(target), "zorblax\n")
+        self.assertIn(str(target), " ".join(reply["warnings"]))
 
 
 class WhatForgetReaches(Case):

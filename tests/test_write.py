@@ -68,8 +68,9 @@ class Input(Case):
 
     def test_empty_or_fenced_input_gets_its_true_cause(self):
         self.assertIn("empty", self.refused("write", "--from-json", "-", stdin="\n")["error"])
-        reply = self.send(f"```json\n{json.dumps(note('a'))}\n```\n").json
-        self.assertTrue(reply.get("written") or "fence" in reply["error"], reply)
+        fenced = f"```json\n{json.dumps(note('a'))}\n```\n"
+        self.assertIn("fence", self.refused("write", "--from-json", "-", stdin=fenced)["error"])
+        self.assertEqual(note_files(self), {})
 
     def test_plain_meanings_are_normalised(self):
         table = [
@@ -101,19 +102,26 @@ class Input(Case):
             self.assertIn(field, errors, value)
         self.assertEqual(note_files(self), {})
 
-    def test_text_with_no_place_in_a_note_is_kept_or_named(self):
-        start = json.dumps(note("a"))[:-1]
-        for name, document in {
+    def test_an_unknown_field_is_left_out_and_named(self):
+        for field, given in {
             "rationale": note("a", rationale="marmalade"),
-            "why": note("a", edges=[{**EDGE, "why": "marmalade"}]),
-            "notes": {"nodes": [note("a")], "notes": [note("b", body="marmalade")]},
-            "body": f'{{"Body": "marmalade", {start[1:]}}}',
-            "title": f'{{"title": "marmalade", {start[1:]}}}',
+            "why": note("b", edges=[{**EDGE, "why": "marmalade"}]),
         }.items():
-            with self.subTest(name):
-                reply = self.send(document).json
-                said = " ".join([*reply.get("warnings", []), reply.get("error", "")]).lower()
-                self.assertTrue(name in said or self.traces_of("marmalade", self.store / "notes"), reply)
+            with self.subTest(field):
+                self.assertRegex(" ".join(self.write(given)["warnings"]), rf"\b{field} .*left out")
+                self.assertEqual(self.node(given["id"])["body"], given["body"])
+                self.assertEqual(self.traces_of("marmalade"), [])
+
+    def test_a_second_list_of_notes_or_a_field_given_twice_is_refused(self):
+        fields = json.dumps(note("a"))[1:-1]
+        for cause, document in {
+            "more than nodes": {"nodes": [note("a")], "notes": [note("b")]},
+            "body.* twice": f'{{"Body": "marmalade", {fields}}}',
+            "title.* twice": f'{{"title": "marmalade", {fields}}}',
+        }.items():
+            with self.subTest(cause):
+                self.assertRegex(self.refused("write", "--from-json", "-", stdin=document)["error"], cause)
+                self.assertEqual(note_files(self), {})
 
     def test_ids_that_are_unsafe_on_any_system_are_refused(self):
         ids = [
