@@ -23,6 +23,17 @@ class Answers(Case):
         self.assertLessEqual({"broker", "load-test"}, set(ids(nodes)))
         self.assertNotIn("unrelated", ids(nodes))
 
+    def test_a_match_far_weaker_than_the_best_is_left_to_search(self):
+        self.write(
+            note("best", title="Webhook retries use exponential backoff"),
+            note("close", title="Exponential backoff for webhook calls"),
+            note("weak", body="The office plants are watered on Friday, and a webhook says so."),
+        )
+        question = "webhook retries exponential backoff"
+        self.assertEqual(self.found(question), ["best", "close", "weak"])
+        reply = self.ok("recall", question)
+        self.assertEqual((ids(reply["nodes"]), reply["omitted"]), (["best", "close"], []))
+
     def test_constraints_are_those_of_this_repository_and_the_global_ones(self):
         rules = {"ours": {"repos": ["api"]}, "theirs": {"repos": ["web"]}, "everywhere": {}, "lifted": {}}
         self.write(*(note(id, type="constraint", **fields) for id, fields in rules.items()))

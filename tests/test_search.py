@@ -121,6 +121,21 @@ class Ranking(Case):
         self.write(note("a", body="Queue workers."), note("b", body="Queue retries."), note("c"))
         self.assertEqual(self.found("queue", "retries", "zorblax"), ["b", "a"])
 
+    def test_a_rare_word_outweighs_a_common_one_said_twice(self):
+        common = [note(f"common-{number}", body=f"Queue, queue {number}.") for number in range(5)]
+        self.write(*common, note("rare-word", body="Sharding is planned."))
+        found = self.found("queue sharding")
+        self.assertEqual((found[0], len(found)), ("rare-word", 6))
+
+    def test_words_that_stand_together_outrank_the_same_words_apart(self):
+        self.write(
+            note("apart", body="Connection one two three four five six pool."),
+            note("together", body="One two three connection pool four five six."),
+        )
+        first, second = self.ok("search", "connection pool")["hits"]
+        self.assertEqual((first["id"], second["id"]), ("together", "apart"))
+        self.assertGreater(first["score"], second["score"] * 1.01)  # more than being written a moment later gives
+
     def test_importance_and_recency_break_ties(self):
         self.write(
             note("a", body="Sharding.", importance=2),
