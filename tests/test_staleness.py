@@ -102,6 +102,23 @@ class Anchors(InRepository):
         put(self.file, "other(40)".join(twins.rsplit("compute(40)", 1)))
         self.assertEqual(self.state(), ("changed", [(40, "changed")]))
 
+    def test_a_change_in_one_of_two_copies_of_a_file_is_not_a_move_to_the_other(self):
+        put(self.file, SOURCE + SOURCE)
+        self.cite()
+        put(self.file, "new\n" + SOURCE + SOURCE)
+        self.assertEqual(self.state(), (None, [(41, "moved")]))
+        put(self.file, EDITED + SOURCE)
+        self.assertEqual(self.state(), ("changed", [(40, "changed")]))
+
+    def test_a_changed_line_is_not_mistaken_for_a_twin_with_some_of_the_same_neighbours(self):
+        for shared, lines in {"above": LINES[34:40], "below": LINES[39:45], "around": LINES[37:42]}.items():
+            with self.subTest(shared):
+                twin = "".join(["start\n", *lines, "end\n"])
+                put(self.file, SOURCE + twin)
+                self.cite(id=shared)
+                put(self.file, EDITED + twin)
+                self.assertEqual(self.state(shared), ("changed", [(40, "changed")]))
+
     def test_one_changed_citation_among_sound_ones_warns(self):
         self.cite("src/a.py:10 and src/a.py:40")
         put(self.file, EDITED)
