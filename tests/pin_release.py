@@ -1,0 +1,422 @@
+"""Record what a release writes and answers, in tests/release-<version>/, for test_release.py.
+
+python tests/pin_release.py dist/agent-memory.pyz      on Linux or macOS
+
+home/            a home that the release was used in; `dot-x` stands for `.x`
+home.json        its links and executable files, which a checkout may not keep
+repository.txt   the repository that the notes cite, for `git fast-import`
+answers.json     calls made in that home after `setup`, each with its reply
+interface.json   commands, flags, MCP tools and `__all__`
+
+Paths, and names made from them, are recorded as {{PLACEHOLDERS}}.
+"""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from support import GIT, ROOT, SCRATCH, WINDOWS, Repo, Sandbox, note, put, remove_tree, snapshot
+
+REPOSITORY = "orders-api"
+ADDRESS = "me@orders.example"
+SOURCE = "".join(f"value_{number} = compute({number})\n" for number in range(1, 21))
+STAND_INS = {
+    ".agents/lib/agent-memory/agent_memory.py": b'raise SystemExit("This stands in for the module of the release.")\n',
+    ".agents/memory/view.html": b"<!doctype html>\n<title>This stands in for the page of the release.</title>\n",
+}
+HAND_WRITTEN = """\
+---
+# Agreed at the planning meeting.
+id: on-call
+type: convention
+title: On-call changes on Monday  # not on Friday
+reviewed: {by: platform, every: quarter}
+cssclasses:
+  - wide
+---
+
+Hand over at 10:00.\x20\x20
+<!-- Check this after the summer. -->
+"""
+HANDOFF = {
+    "id": "move-orders",
+    "title": "Move orders to the queue",
+    "agent": "codex",
+    "status": "blocked",
+    "orientation": "Intake is ported and pricing is not.",
+    "decisions": [{"decision": "One queue", "why": "Order matters", "rejected": "A queue for each shop"}],
+    "constraints": ["No downtime"],
+    "protocol": ["Run the tests first"],
+    "rejected": ["Polling"],
+    "next_action": "Port src/pricing.py",
+    "blocked_on": "The broker's quota",
+    "changes": {"src/intake.py": "Reads from the queue"},
+    "anchors": [{"path": "src/intake.py", "why": "The entry point"}],
+    "questions": ["Who owns retries?"],
+}
+
+
+def shell(line, stdin="", files=None):
+    """A command line, and files to put in the home before it."""
+    return {"command": line.split(), "stdin": stdin, "files": files or {}}
+
+
+def tool(name, **arguments):
+    return {"tool": name, "arguments": arguments}
+
+
+class Home(Sandbox):
+    """A sandbox with one repository, in which calls are made and a recorded release is laid out."""
+
+    def __init__(self):
+        self.open_sandbox()
+        self.api = Repo(self.scratch / REPOSITORY, {**self.env, "GIT_DEFAULT_HASH": "sha1"})
+        self.api.path.mkdir()
+        self.api.git("init", "-q", "--template=")
+        self.api.git("symbolic-ref", "HEAD", "refs/heads/main")
+        self.env["PATH"] += os.pathsep + str(self.home / ".local" / "bin")
+
+    def placeholders(self):
+        def digest(path):
+            return hashlib.sha256(str(path).encode()).hexdigest()[:12]
+
+        return {
+            "{{SCRATCH}}": self.scratch.as_posix(),
+            "{{PYTHON}}": Path(sys.executable).as_posix(),
+            "{{GIT}}": Path(GIT).as_posix(),
+            "{{REPOSITORY-HASH}}": digest(self.api.path),
+            "{{PAGE-HASH}}": digest(self.home / "vault" / "Refunds.md"),
+            "{{HUB-HASH}}": digest(self.home / ".agent-memory" / "memories.json"),
+        }
+
+    def filled(self, data):
+        for placeholder, value in self.placeholders().items():
+            data = data.replace(placeholder.encode(), value.encode())
+        return data
+
+    def blanked(self, data):
+        for placeholder, value in self.placeholders().items():
+            data = data.replace(value.encode(), placeholder.encode())
+        for path in (SCRATCH, ROOT, sys.base_prefix):
+            assert os.fsencode(path) not in data, f"{path} would be recorded"
+        return data
+
+    def lay_out(self, release):
+        self.api.git("fast-import", "--quiet", stdin=(release / "repository.txt").read_bytes())
+        self.api.git("reset", "-q", "--hard")
+        special = json.loads(self.filled((release / "home.json").read_bytes()))
+        for name, data in snapshot(release / "home").items():
+            name = re.sub(r"(^|/)dot-", r"\1.", self.filled(name.encode()).decode())
+            if data is None:
+                (self.home / name).mkdir(0o700)
+            else:
+                put(self.home / name, self.filled(data)).chmod(0o700 if name in special["executable"] else 0o600)
+        if not WINDOWS:
+            for name, target in special["links"].items():
+                (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.home / name).symlink_to(target)
+        return self
+
+    def mcp(self, method, **params):
+        """The result of one request to a new server."""
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        messages = [
+            {"id": 1, "method": "initialize", "params": hello},
+            {"method": "notifications/initialized"},
+            {"id": 2, "method": method, "params": params},
+        ]
+        lines = "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\n" for message in messages)
+        return json.loads(self.text("mcp", stdin=lines, cwd=self.api).splitlines()[-1])["result"]
+
+    def answer(self, call):
+        """The exit code (for a tool, 1 if it is an error) and the reply of a call in the repository."""
+        if "tool" in call:
+            result = self.mcp("tools/call", name=call["tool"], arguments=call["arguments"])
+            return int(result.get("isError", False)), json.loads(result["content"][0]["text"])
+        for name, text in call["files"].items():
+            put(self.home / name, text)
+        flags = [] if call["command"] == ["hook"] else ["--json"]
+        result = self.cli(*call["command"], *flags, stdin=call["stdin"], cwd=self.api)
+        assert result.out, result
+        return result.code, result.json
+
+
+class ReleaseHome(Home):
+    """The same, run by a release's .pyz."""
+
+    def __init__(self, pyz):
+        super().__init__()
+        self.program = put(self.scratch / "agent-memory.pyz", pyz.read_bytes())
+
+    def command(self, prelude=""):
+        return [sys.executable, "-IS", self.program]
+
+    def do(self, *calls):
+        for call in calls:
+            code, reply = self.answer(call)
+            assert code == 0, (call, reply)
+
+
+def write(*notes):
+    return shell("write --from-json -", list(notes))
+
+
+def save_notes(box):
+    """Every type of note, every way into the archive, and every verdict on cited code."""
+    cited = ("intake", "moved", "changed", "deleted")
+    # The marker keeps the repository in the default store, whatever `engagement use` says.
+    box.api.commit({".agent-memory-engagement": "default\n", **{f"src/{name}.py": SOURCE for name in cited}})
+    box.api.commit({"src/repeated.py": SOURCE * 2})  # its anchor keeps only the widest window
+    box.api.git("config", "user.email", ADDRESS)  # not recorded, so only own-emails vouches for it later
+    queue = note(
+        "queue-over-cron",
+        title="Orders go through a queue, not a cron job",
+        body="Why: confirmation is due within a minute (src/intake.py:10).",
+        edges=[{"rel": "depends-on", "dst": "order-pipeline"}],
+        aliases=["background jobs"],
+        tags=["orders"],
+        importance=8,
+        supersedes="nightly-cron",
+    )
+    twin = {"type": "convention", "title": "Money is whole cents", "body": "Floats round."}
+    box.do(
+        write(note("nightly-cron"), {**queue, "body": "A first draft.", "supersedes": None}),
+        write(queue),
+        write(note("order-pipeline", type="system", body="Intake, then pricing: src/intake.py:3-6 and src/intake.py")),
+        write(note("card-data", type="constraint", scope="global", edges=[{"rel": "applies-to", "dst": queue["id"]}])),
+        write(note("guess", confidence="inferred", edges=[{"rel": "contradicts", "dst": "order-pipeline"}])),
+        write(*(note(f"code-{name}", body=f"See src/{name}.py:10.") for name in (*cited[1:], "repeated"))),
+        write(note("cents", **twin), note("cents-again", **twin, tags=["money"])),
+        write(note("idle", created="2020-01-01"), note("put-away"), note("theirs", repos=["web"])),
+        write(note("contact", type="fact", title="Müller → 東京: 'a' \"b\" #c", body=f"Alerts go to {ADDRESS}.")),
+        write(note("markers", body="A conflict reads:\n\n<<<<<<< ours\none\n=======\ntwo\n>>>>>>> theirs")),
+        tool("store_memory", key="Preferred editor", content="I prefer tabs to spaces."),
+        shell("archive put-away"),
+        shell("compact"),
+    )
+    box.api.git("checkout", "-qb", "abandoned")
+    box.api.commit(message="abandoned")
+    box.do(write(note("off-branch")))
+    box.api.git("checkout", "-q", "main")
+    box.api.git("branch", "-D", "abandoned")
+    box.api.git("rm", "-q", "src/deleted.py")
+    box.api.commit({"src/moved.py": "\n\n\n" + SOURCE, "src/changed.py": SOURCE.replace("compute(10)", "other(10)")})
+    box.api.advance(10)
+    put(box.store / "notes" / "convention" / "on-call.md", HAND_WRITTEN)
+    from_notepad = "# Builds run at the café\r\n\r\nOn a €5 box.\r\n".encode("cp1252")
+    put(box.store / "notes" / "system" / "Build server.md", from_notepad)
+
+
+def save_working_state(box):
+    put(box.api.path / "src" / "intake.py", SOURCE + "uncommitted = True\n")
+    box.do(
+        shell("handoff write --from-json -", {**HANDOFF, "next_action": "Port src/intake.py"}),
+        shell("handoff write --from-json -", HANDOFF),
+        shell("handoff write --from-json -", {"id": "old", "title": "Old", "next_action": "None", "status": "done"}),
+        shell("checkpoint --from-json -", {"done": ["Chose a broker"]}),
+        shell("checkpoint --from-json -", {"done": ["Ported intake"], "unfinished": ["Port pricing"]}),
+        shell("progress backfill Half of the rows are copied"),
+    )
+
+
+def import_others(box):
+    put(box.home / "vault" / "Refunds.md", "# Refunds take five days\n\n- depends_on [[Order pipeline]]\n")
+    memory = {"key": "timezone", "content": "Works in UTC+1.", "tags": ["identity"], "importance": 7, "accessCount": 3}
+    put(box.home / ".agent-memory" / "memories.json", json.dumps({"memories": [memory]}))
+    box.do(shell("import ../home/vault"), shell("import ../home/.agent-memory"))
+
+
+def install(box):
+    """Into tools that have settings of the user's own, and a skill that is in the way."""
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "echo mine"}]}]}
+    settings = {
+        ".claude/settings.json": {"model": "mine", "hooks": hooks},
+        ".claude.json": {"mcpServers": {"mine": {"command": "mine"}}},
+        ".gemini/settings.json": {"theme": "mine"},
+        ".agents/memory/config.json": {"staleReviewCommits": 11, "mine": "kept"},
+    }
+    for name, content in settings.items():
+        put(box.home / name, json.dumps(content, indent=2) + "\n")
+    put(box.home / ".codex" / "config.toml", '# My settings.\nmodel = "mine"\n')
+    put(box.home / ".claude" / "skills" / "recall" / "SKILL.md", "---\nname: recall\n---\n\nMy own steps.\n")
+    box.do(shell("setup --hooks --mcp --force"))
+
+
+def use(box):
+    save_notes(box)
+    save_working_state(box)
+    import_others(box)
+    box.ok("engagement", "use", "acme")
+    box.write(note("client-rule", type="constraint", body="A first draft."))
+    box.write(note("client-rule", type="constraint"))
+    box.ok("handoff", "write", "--from-json", "-", stdin={"id": "audit", "title": "Audit", "next_action": "Read"})
+    install(box)
+    box.do(shell("get queue-over-cron"), shell("view"), shell("hook", event("PostToolUse")))
+    put(box.store / "notes" / "decision" / ".guess.md.4242.agent-memory-tmp", "---\nid: guess\ntype: dec")
+    usage = {"type": "assistant", "message": {"usage": {"input_tokens": 120_000}}}
+    put(box.home / "chat.jsonl", json.dumps(usage) + "\n")
+
+
+def event(name):
+    return {"hook_event_name": name, "session_id": "chat", "tool_input": {"file_path": "src/intake.py"}}
+
+
+def readings(ids):
+    """Calls that show what the store holds. A later release must give the same values."""
+    return [
+        shell("list --include-archived --limit 100 --sort importance"),  # first, since the others count as reads
+        *(shell(f"get {id} --depth 0 --include-archived") for id in ids),
+        *(shell(f"history {id}") for id in ("queue-over-cron", "put-away", "cents")),
+        shell("tree --all"),
+        shell("verify"),
+        shell("handoff list"),
+        shell("handoff show"),
+        shell("handoff show old"),
+        shell("engagement show"),
+        shell("engagement list"),
+        shell("export --scope all --include-archived"),
+        shell("import ../home/.agent-memory --dry-run"),
+        shell("import ../home/vault --dry-run", files={"vault/Refunds.md": "# Refunds take a week\n"}),
+        tool("read_handoff", id="move-orders"),
+        tool("get_note", id="queue-over-cron"),
+    ]
+
+
+def other_calls():
+    """The rest of the commands and tools, and refusals. A later release must give the same keys."""
+    secret = note("new", body="Set password=" + "Xk29fjq81LmZ0pw", supersedes="guess")
+    twin = {"title": "Deploys are on Tuesday", "body": "Never later."}
+    faulty = {
+        ".agents/memory/notes/fact/broken.md": "---\ntags: [open\n---\n",
+        ".agents/memory/notes/fact/twin (copy).md": "---\nid: twin\n---\n\nA conflict copy.\n",
+        ".agents/memory/notes/fact/newer.md": "---\nsupersedes: builds\n---\n\nBuilds vary.\n",
+    }
+    in_the_way = {
+        ".cursor/mcp.json": "// A comment.\n{}\n",
+        ".copilot/mcp-config.json": '{"mcpServers": {"agent-memory": {"command": "mine"}}}',
+    }
+    return [
+        shell("context"),
+        shell("hook", event("SessionStart")),
+        shell("recall background jobs"),
+        shell("recall --file src/intake.py --budget 1"),
+        shell("recall"),
+        shell("search queue --type decision --tag orders --repo orders-api --limit 3 --include-archived"),
+        shell("get queue-over-cron --budget 1"),
+        shell("get absent"),
+        shell("get --absent"),
+        shell("tree --all-repos"),
+        shell("summary"),
+        shell("convolife --transcript ../home/chat.jsonl --window 200000"),
+        shell("view --out ../view.html"),
+        shell("export --out ../export.json"),
+        shell("export --format hub"),
+        shell("audit"),
+        shell("doctor"),
+        shell("doctor --fix"),
+        shell("index"),
+        shell("init"),
+        tool("search_memory", query="tabs"),
+        tool("get_relevant_context", user_query="background jobs"),
+        tool("list_memories", sort="access"),
+        tool("memory_summary"),
+        tool("store_memory", key="Shell", content="I use zsh."),
+        tool("store_memory", key="Shell", content="I use fish."),
+        tool("update_memory", key="Preferred editor", new_content="I prefer spaces.", importance=6),
+        tool("forget_memory", key="Shell"),
+        tool("write_notes", nodes=[note("by-tool")]),
+        tool("write_handoff", handoff={"id": "by-tool", "title": "By tool", "next_action": "Go on"}),
+        shell("remember Reproducible --type system --title Builds --id builds --tag ci --importance 7 --global"),
+        shell("write --from-json - --source test --repo orders-api", [secret, note("invalid", type="idea")]),
+        shell("handoff write --from-json -", {**HANDOFF, "status": "active", "nodes": [note("by-handoff")]}),
+        shell("checkpoint --from-json -", {"done": ["Ported pricing"]}),
+        shell("progress backfill All rows are copied"),
+        shell("progress backfill --done"),
+        shell("verify code-moved --confirm"),
+        shell("restore put-away"),
+        shell("restore queue-over-cron --version 1"),
+        shell("archive by-tool"),
+        shell("forget by-tool"),
+        shell("forget by-tool --yes"),
+        shell("import -", {"nodes": [note("imported", scope="global"), note("invalid", type="idea")]}),
+        write(note("twin", **twin), note("twin-again", **twin), note("unread", created="2020-01-01")),
+        shell("compact", files=faulty),  # late, because the day decides what else decays
+        shell("engagement use default"),
+        shell("engagement purge acme"),
+        shell("engagement purge acme --yes"),
+        shell("setup --hooks --mcp --dry-run", files=in_the_way),
+        shell("setup --mcp --force --dry-run"),
+        shell("setup"),
+        shell("uninstall --dry-run"),
+        shell("uninstall"),
+    ]
+
+
+def interface_of(box):
+    commands = {}
+    for name in re.findall(r"(?m)^  (\w+(?: \w+)?)  ", box.text("--help")):
+        usage, _, rows, *_ = box.text(*name.split(), "--help").split("\n\n")
+        choices = re.findall(r"(?m): (\w+(?:, \w+)+)$", rows)
+        commands[name] = {
+            "usage": usage.removeprefix("usage: "),
+            "flags": re.findall(r"(?m)^  (--[\w-]+)", rows),
+            "choices": [choice for row in choices for choice in row.split(", ")],
+        }
+    script = "import sys; sys.path.append(sys.argv[1]); import agent_memory as m; print(m.__version__, *m.__all__)"
+    version, *names = box.spawn([sys.executable, "-IS", "-c", script, box.program]).out.split()
+    return {"version": version, "__all__": names, "commands": commands, "tools": box.mcp("tools/list")["tools"]}
+
+
+def record(box, path, data):
+    put(path, box.blanked(json.dumps(data, indent=1, ensure_ascii=False).encode()) + b"\n")
+
+
+def record_home(box, release):
+    special = {"links": {}, "executable": []}
+    for name, data in sorted({**snapshot(box.home), **STAND_INS}.items()):
+        if isinstance(data, str):
+            special["links"][name] = data
+        elif data is not None and "__pycache__" not in name:
+            if os.access(box.home / name, os.X_OK):
+                special["executable"].append(name)
+            name = re.sub(r"reads/\w+", "reads/00000000", name)  # a hash of the machine's name
+            name = re.sub(r"(^|/)\.", r"\1dot-", name)  # or git would obey the store's .gitignore
+            assert not name.endswith(".db") or box.blanked(data) == data, "a placeholder would damage the index"
+            put(release / "home" / box.blanked(name.encode()).decode(), box.blanked(data))
+    record(box, release / "home.json", special)
+    put(release / "repository.txt", box.api.git("fast-export", "main") + "\n")
+
+
+def record_answers(box, release, interface):
+    """From the recorded home, so that the release answers in just the place where a later one must."""
+    box.lay_out(release).do(shell("setup"))
+    ids = sorted(entry["id"] for entry in box.answer(readings([])[0])[1]["notes"])
+    answers = {"readings": readings(ids), "others": other_calls()}
+    calls = answers["readings"] + answers["others"]
+    for call in calls:
+        call["exit"], call["reply"] = box.answer(call)
+    made = [call.get("tool") or " ".join(call["command"]) for call in calls]
+    for name in [*interface["commands"], *(each["name"] for each in interface["tools"])]:
+        assert name == "mcp" or any(f"{line} ".startswith(f"{name} ") for line in made), f"add a call of {name}"
+    record(box, release / "answers.json", answers)
+
+
+def main(pyz):
+    box = ReleaseHome(pyz)
+    interface = interface_of(box)
+    release = ROOT / "tests" / f"release-{interface['version']}"
+    remove_tree(release)
+    use(box)
+    record(box, release / "interface.json", interface)
+    record_home(box, release)
+    record_answers(ReleaseHome(pyz), release, interface)
+    print(release)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or WINDOWS:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))
