@@ -32,9 +32,9 @@ class OriginalStore(Case):
         self.ok("write", "--from-json", COMPAT / "write-input.json", "--source", "remember")
 
         def undated(folder):
-            dates = (b"created:", b"updated:", b"accessed:")
+            left_out = (b"created:", b"updated:", b"accessed:", b"superseded_by:")  # the last is ours alone
             files = {name: data.splitlines() for name, data in snapshot(folder).items() if data}
-            return {name: [line for line in lines if not line.startswith(dates)] for name, lines in files.items()}
+            return {name: [line for line in lines if not line.startswith(left_out)] for name, lines in files.items()}
 
         ours, theirs = undated(self.store / "notes"), undated(COMPAT / "node-store" / "notes")
         self.assertEqual(ours.keys(), theirs.keys())

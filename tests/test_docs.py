@@ -75,7 +75,7 @@ class Pages(unittest.TestCase):
     def test_the_reference_names_every_command_tool_setting_and_variable(self):
         module, text = reference.agent_memory, read(reference.PAGE)
         variables = re.findall(r"AGENT_MEMORY_[A-Z_]+", read(ROOT / "agent_memory.py"))
-        names = [*module.COMMANDS, *module.TOOLS, *module.LIMITS, *variables]
+        names = [*module.COMMANDS, *module.TOOLS, *map(reference.setting_key, module.Limits._fields), *variables]
         self.assertEqual([name for name in names if f"`{name}`" not in text], [])
 
     def test_every_relative_link_resolves(self):

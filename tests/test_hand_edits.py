@@ -17,13 +17,13 @@ class HandEdits(Case):
     def place(self, name, content):
         return put(self.store / "notes" / name, content)
 
-    def assert_read_as(self, content, expected, name="a.md", id="a"):
+    def assert_read_as(self, content, expected, name="a.md", id="a", warnings=0):
         with self.subTest(content):
             path = self.place(name, content)
             before, reply = note_files(self), call(self, "get", ids=[id], include_archived=True)
             after = note_files(self)
             path.unlink()
-            self.assertEqual((reply["ok"], reply["warnings"], after), (True, [], before))
+            self.assertEqual((reply["ok"], len(reply["warnings"]), after), (True, warnings, before), reply)
             self.assertEqual({key: reply["nodes"][0][key] for key in expected}, expected)
 
 
@@ -77,7 +77,8 @@ class Reading(HandEdits):
         expected = {"type": "decision", "title": "Café – €5", "tags": ["x"], "body": "Naïve\n\n“two”"}
         for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
             for ending in ("\n", "\r\n", "\r"):
-                self.assert_read_as(text.replace("\n", ending).encode(encoding), expected)
+                data = text.replace("\n", ending).encode(encoding)
+                self.assert_read_as(data, expected, warnings=int(encoding == "cp1252"))  # it could be another
 
     def test_titles(self):
         for typed, title in {
@@ -209,7 +210,7 @@ class Keeping(HandEdits):
         warnings = self.ok("get", "a")["warnings"]
         self.assertRegex(" ".join(warnings), r"a\.md: line 3: importance .*a\.md: line 4: created")
         self.write(note("a"))
-        self.assertRegex(read(path), r"(?s)01/02/2026.*very high")
+        self.assertIn("importance: very high\n# created: 01/02/2026\n", read(path))
 
     def test_one_mistyped_edge_does_not_take_the_others_with_it(self):
         self.place("a.md", document("edges:\n  - {rel: depends-on, dst: x}\n  - {rel: relates-to, dst: y}"))

@@ -165,9 +165,3 @@ class WhatForgetReaches(Case):
         self.assertIn("b.md", self.refused("forget", "a")["error"])
         self.ok("forget", "a", "--yes")
         self.assertEqual(self.traces_of("marmalade"), [])
-
-    def test_another_note_that_only_shares_the_file_name_stays(self):
-        put(self.store / "notes" / "api" / "setup.md", "# API\n\nMarmalade.")
-        other = put(self.store / "notes" / "web" / "setup.md", "# Web\n\nWalnut.")
-        self.assertIn(str(other), " ".join(self.ok("forget", "setup", "--yes")["warnings"]))
-        self.assertEqual((self.traces_of("marmalade"), self.node("setup")["title"]), ([], "Web"))

@@ -218,7 +218,8 @@ class NeverInTheWay(Hooks):
             self.assertEqual((process.wait(60), b"a-rule" in process.stdout.read()), (0, is_answered))
 
     def test_it_answers_while_a_writer_holds_the_store(self):
-        hold = "with agent_memory.Store(agent_memory.Workspace()).locked(9): print(flush=True); sys.stdin.read()"
+        hold = "with agent_memory.Lock(agent_memory.Workspace().path('.lock')).held(9):"
+        hold += " print(flush=True); sys.stdin.read()"
         self.assertTrue(self.start([sys.executable, "-IS", "-c", LOAD + hold]).stdout.readline())
         put(self.store / "notes" / "constraint" / "by-hand.md", "# Added by hand\n")
         self.assertIn("Added by hand", self.said())

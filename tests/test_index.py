@@ -56,7 +56,7 @@ class Indexed(Case):
 class Disposable(Indexed):
     def test_deleting_it_changes_no_answer(self):
         self.fill()
-        self.write(note("n0", body="cache again", supersedes="n1"))
+        self.write(note("n0", body="cache again", scope="global", supersedes="n1"))
         self.ok("get", "n2")
         commands = "tree --all|list --sort access|summary|context|search cache retry|history n0|recall queue|get n0"
         for command in commands.split("|"):

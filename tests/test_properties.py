@@ -33,16 +33,16 @@ review:
 Body.
 """
 SAMPLES = [BY_HAND] * 8 + [data for _, data in sorted(snapshot(COMPAT / "node-store" / "notes").items()) if data]
-REDACT = agent_memory.Redactor(agent_memory.SECRET_RULES)
+PATH = "notes/decision/sample.md"
 
 
 def parse(data):
-    return agent_memory.parse_note(agent_memory.decode(data), "notes/decision/sample.md", REDACT)[0]
+    return agent_memory.parse_note(agent_memory.decode(data), PATH).note
 
 
 def fields(note):
     """All but the comments, which a rewrite may move to the key above or below."""
-    return {name: value for name, value in vars(note).items() if name not in ("comments", "foreign")}
+    return note._replace(foreign="")
 
 
 class Properties(Case):
@@ -80,9 +80,32 @@ class Properties(Case):
         notes = list(self.readable(mutated(rng, rng.choice(SAMPLES)) for _ in range(3000)))
         self.assertGreater(len(notes), 1000)
         for data, note in notes:
-            rewritten = agent_memory.render_note(note).encode()
+            rewritten = agent_memory.render_note(note)
             again = [fields(other) for _, other in self.readable([rewritten])]
             self.assertEqual(again, [fields(note)], f"{data!r} became {rewritten!r}")
+
+    def test_a_change_to_any_readable_file_reads_back_as_meant_and_keeps_the_rest(self):
+        rng, checked = random.Random(6), 0
+        changes = [
+            {"tags": ("a", "1: b")},
+            {"tags": (), "edges": ()},
+            {"archived_by": "user"},
+            {"title": "Ünïcode: 東京", "importance": 9},
+            {"repos": ("web",), "scope": "global"},
+            {"body": "# New\n\n<<<<<<< ours\n=======\n>>>>>>> theirs"},
+        ]
+        for _ in range(3000):
+            text = mutated(rng, rng.choice([*SAMPLES, b"# Plain\n\nText."])).decode("cp1252", "ignore")
+            text = text.replace("\n", rng.choice(["\n", "\r\n"])) + "Café"
+            for data, note in self.readable([text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))]):
+                self.assertEqual(agent_memory.rewritten(data, PATH, note), data)
+                meant = note._replace(**rng.choice(changes))
+                result = agent_memory.rewritten(data, PATH, meant)
+                self.assertEqual(fields(parse(result)), fields(meant), f"{data!r} became {result!r}")
+                if meant.body == note.body and "é" in note.body:
+                    self.assertEqual(result[-4:], data[-4:])
+                checked += 1
+        self.assertGreater(checked, 1000)
 
     def test_no_file_takes_the_store_down(self):
         rng = random.Random(4)

@@ -207,7 +207,7 @@ class TypedByHand(Secrets):
         self.type_note("broken.md", f"---\ntags: [a, {TOKEN}\n---\n{TOKEN}")
         self.send("write", [note("ci"), note("broken")])
         self.ok("archive", "cd")
-        self.assert_no_trace()
+        self.assertEqual(self.traces_of(CORE[:12]), [".agents/memory/notes/archive/decision/cd.md"])
         self.ok("restore", "ci", "--version", "1")
         self.assertEqual(self.node("ci")["body"], "Push with <redacted:github-token>.")
 

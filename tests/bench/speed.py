@@ -44,9 +44,9 @@ def seeded_note(rng, number, size, commits):
         type=rng.choices(list(TYPE_SHARES), TYPE_SHARES.values())[0],
         title=words(rng, 6),
         body=". ".join(words(rng, 10) for _ in range(6)) + "." + citation,
-        edges=[{"rel": "depends-on", "dst": f"note-{target}"} for target in sorted(targets)],
+        edges=tuple(agent_memory.Edge("depends-on", f"note-{target}") for target in sorted(targets)),
         **dict.fromkeys(("created", "updated", "accessed"), agent_memory.timestamp()),
-        **({"scope": "repo", "repos": ["api"], "captured_sha": rng.choice(commits)} if number % 10 else {}),
+        **({"scope": "repo", "repos": ("api",), "captured_sha": rng.choice(commits)} if number % 10 else {}),
     )
 
 
@@ -65,13 +65,11 @@ class Bench(Sandbox):
         self.cwd = self.repo("api", {f"src/module{number}.py": source for number in range(SOURCE_FILES)})
         self.cwd.advance(COMMITS - 1)
         commits, rng, tree = self.cwd.git("rev-list", "HEAD").split()[::25], random.Random(size), os.fspath(self.cwd)
-        working_tree = agent_memory.WorkingTree(tree)
-        identities = agent_memory.Repository(tree, str(self.store / "cache")).identities
+        checkout = agent_memory.Checkout(tree, str(self.store / "cache"), redact=str, stale_commits=10)
         for number in range(size):
             seeded = seeded_note(rng, number, size, commits)
-            seeded.repo_ids = [f"{identity}/{name}" for name in seeded.repos for identity in identities]
-            cited = working_tree.cited(seeded.body, tree) if seeded.repos else []
-            seeded.anchors = [working_tree.anchor(*place, "api") for place in cited]
+            stamped, _ = checkout.stamped(seeded, agent_memory.BLANK, max_anchors=50)
+            seeded = stamped._replace(captured_sha=seeded.captured_sha)
             put(self.store / "notes" / seeded.type / f"{seeded.id}.md", agent_memory.render_note(seeded))
         if peer:
             shutil.copytree(self.store, self.scratch / "peer-store")
