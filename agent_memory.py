@@ -932,7 +932,7 @@ def _split_entries(lines: list[str], first: int, margin: int) -> tuple[list[Entr
         if not match and line[:1] != " ":
             match = regex(CRAMPED_KEY_LINE).fullmatch(line)
         if match:
-            entries.append(Entry(match[1], match[2] or "", number, line, _not_blank(waiting)))
+            entries.append(Entry(match[1], match[2] or "", number, line, waiting and _not_blank(waiting)))
         elif not line.strip() or line[0] == "#" or not (entries or _is_content(line)):
             waiting.append(line)
             continue
@@ -978,6 +978,8 @@ class YamlReader:
         """`head` is what stands after the key or dash on `line`, and `rest` the lines below."""
         _check_nesting(depth, line)
         head = head.strip()
+        if not rest and head[:1].isalnum() and "#" not in head:  # most values are so
+            return None if head in YAML_NULLS else head
         if head.startswith("#"):
             head = self._without_comment(head)
         if not head:
@@ -2257,11 +2259,11 @@ def fields_with(visibility: int) -> list[str]:
 
 def as_data(value: object) -> object:
     """A field's value as JSON or YAML holds it."""
+    if not isinstance(value, tuple):
+        return value
     if isinstance(value, (Edge, Anchor)):
         return {name: part for name, part in zip(value._fields, value) if part}
-    if isinstance(value, tuple):
-        return list(map(as_data, value))
-    return value
+    return list(map(as_data, value))
 
 
 def data_of(note: Note, names: Iterable[str]) -> dict[str, object]:
@@ -4306,6 +4308,7 @@ def empty_index(path: str) -> None:
 MAX_SQL_VALUES = 500  # SQLite 3.26 takes 999 in one statement
 ORDERS = {
     "tree": "archived, type_order, degree DESC",
+    "worth": "archived, type_order > 0 OR archived, degree DESC, type_order",  # active constraints come first
     "degree": "degree DESC, importance DESC, updated DESC",
     "recent": "updated DESC",
     "importance": "importance DESC, updated DESC",
@@ -4343,6 +4346,10 @@ class Outline(NamedTuple):
     @property
     def ref(self) -> NoteRef:
         return NoteRef(self.root, self.id)
+
+
+def tree_order(row: Outline) -> tuple[int, int, int, str, str]:
+    return row.archived, TYPES.index(row.type), -row.degree, row.id, row.root
 
 
 class Standing(NamedTuple):
@@ -4446,6 +4453,12 @@ class Catalogue:
         sql = f"SELECT {OUTLINE_COLUMNS}, 0 FROM note WHERE {where.sql} ORDER BY {ORDERS[order]}, id LIMIT ?"
         return list(map(Outline._make, self._run(sql, [*where.values, limit])))
 
+    def types_by_note(self, within: Filter) -> list[tuple[str, str, str]]:
+        """Root, id and type, in the tree's order. For a whole store this is far quicker than outlines."""
+        where = _where(within)
+        sql = f"SELECT root, id, type FROM note WHERE {where.sql} ORDER BY {ORDERS['tree']}, id"
+        return self._run(sql, where.values).fetchall()
+
     def count(self, within: Filter) -> int:
         where = _where(within)
         return self._number(f"SELECT count(*) FROM note WHERE {where.sql}", where.values)
@@ -4511,7 +4524,7 @@ class Catalogue:
                 fresh = [other for (other,) in self._run(sql, starts) if other not in seen]
                 seen.update(fresh)
                 level += [row for row in self._outlines_of(fresh, distance) if archived or not row.archived]
-            found += sorted(level, key=lambda row: (TYPES.index(row.type), -row.degree, row.id, row.root))
+            found += sorted(level, key=lambda row: tree_order(row)[1:])  # archived or not
             note_ids = unique(row.id for row in level)
         return found
 
@@ -5318,6 +5331,7 @@ def searchable(note: Note) -> Searchable:
     )
 
 
+@functools.lru_cache(10000)
 def rough_stem(word: str) -> str:
     """A start that a word shares with its inflections, for where SQLite's stemmer is not at hand."""
     if is_unspaced(word):
@@ -8490,24 +8504,21 @@ tool(
 )
 
 
-def _worth_a_line(rows: Sequence[Outline], count: int) -> set[Outline]:
-    """Every constraint, and of the rest the active and best connected, up to `count` in all."""
-    constraints = [row for row in rows if row.type == "constraint" and not row.archived]
-    others = rows[len(constraints) :]  # constraints come first in the tree
-    others = sorted(others, key=lambda row: row.archived * UNBOUNDED - row.degree)
-    return {*constraints, *others[: max(count - len(constraints), 0)]}
-
-
 def tree_of(session: Session, repo: str | None = None, all: bool = False, all_repos: bool = False) -> TreeReply:
+    catalogue = session.catalogue
     checkout = session.checkout
     owner = None if all_repos else checkout.named(repo)
     cap = session.limits.tree_lines
-    shown = session.catalogue.outlines(Filter(owner, archived=True))
+    within = Filter(owner, archived=True)
     omitted: list[TreeOmission] = []
-    if not all and len(shown) >= cap:
-        kept = _worth_a_line(shown, cap - 2)  # the heading and the last line are lines too
-        omitted = [{"id": row.id, "type": row.type} for row in shown if row not in kept]
-        shown = [row for row in shown if row in kept]
+    every_line = [] if all else catalogue.types_by_note(within)
+    if len(every_line) < cap:
+        shown = catalogue.outlines(within)
+    else:  # every constraint, then the active and best connected. The heading and the last line are lines too
+        constraints = catalogue.count(Filter(owner, ["constraint"]))
+        shown = sorted(catalogue.outlines(within, "worth", max(cap - 2, constraints)), key=tree_order)
+        kept = {row.ref for row in shown}
+        omitted = [{"id": note_id, "type": type} for root, note_id, type in every_line if (root, note_id) not in kept]
     is_here = owner is not None and owner == checkout.ref
     return {
         "repo": owner.name if owner else None,
@@ -8517,7 +8528,7 @@ def tree_of(session: Session, repo: str | None = None, all: bool = False, all_re
         "lines": [{**brief(row), "archived": row.archived, "scope": row.scope, "degree": row.degree} for row in shown],
         "truncated": bool(omitted),
         "overCap": not all and len(shown) >= cap,
-        "gap": capture_gap(session.catalogue, checkout, session.limits) if is_here else None,
+        "gap": capture_gap(catalogue, checkout, session.limits) if is_here else None,
     }
 
 
