@@ -602,11 +602,6 @@ def read_stdin() -> bytes:
     return data
 
 
-def read_input(path: str) -> bytes:
-    """A file that the user names, or stdin for `-`."""
-    return read_stdin() if path == "-" else read_bytes(user_path(path))
-
-
 def read_text(path: str) -> str:
     """The text of a file that may be missing or unreadable, in which case it is empty."""
     try:
@@ -1212,6 +1207,8 @@ def join_document(lines: Iterable[str], body: str) -> str:
 
 def with_entries(file: Verbatim, entries: Mapping[str, list[str]]) -> Verbatim:
     """`file` with these lines for these keys, and every other line as it was. No lines remove a key."""
+    if not entries:
+        return file
     document = split_document(file.readable())
     lines = file.lines()
     if not document.closing_line:
@@ -1228,10 +1225,15 @@ def with_entries(file: Verbatim, entries: Mapping[str, list[str]]) -> Verbatim:
         if entry.key in entries:
             start = entry.line - 1
             lines[start : start + len(entry.lines)] = file.ended(margin + line for line in entries[entry.key])
-    edited = file.with_lines(lines)
-    if not added and split_document(edited.readable()).closing_line == 2 and document.body.lstrip()[:3] != "---":
-        return file.with_lines(edited.lines()[2:])  # the last key took the frontmatter with it
-    return edited
+    return _without_empty_frontmatter(file.with_lines(lines))
+
+
+def _without_empty_frontmatter(file: Verbatim) -> Verbatim:
+    """So that a file that had none is as it was, once the last key that we added is removed."""
+    document = split_document(file.readable())
+    if document.closing_line == 2 and not document.body.lstrip().startswith("---"):
+        return file.with_lines(file.lines()[2:])
+    return file
 
 
 def with_body(file: Verbatim, body: str) -> Verbatim:
@@ -1838,6 +1840,10 @@ def _replaced(text: str, findings: Iterable[Finding]) -> str:
     return "".join(pieces) + text[position:]
 
 
+def redacted_kinds(text: str) -> set[str]:
+    return set(regex(r"<redacted:([^>]*)>").findall(text)) if is_redacted(text) else set()
+
+
 def is_redacted(text: str) -> bool:
     return "<redacted:" in text
 
@@ -2282,9 +2288,10 @@ def names_set_in(note: Note) -> list[str]:
 # a separate step, whose result is shown and indexed but never saved over the file.
 
 NOTE_ENDINGS = (".md", ".MD", ".Md", ".markdown")
+ARCHIVE_FOLDER = "notes/archive"
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
-CONFLICT_COPY_MARK = r"(?i) ?\([^()]*conflict[^()]*\)|\.sync-conflict-.*"
+CONFLICT_COPY_MARK = r"(?i) ?\((?:[^()]*conflicted copy[^()]*|(?:case )?conflict(?: \d[^()]*)?)\)|\.sync-conflict-.*"
 
 
 class Parsed(NamedTuple):
@@ -2292,12 +2299,12 @@ class Parsed(NamedTuple):
 
     note: Note
     given: Given
-    remarks: list[str]
+    remarks: Mapping[str, str]
     comments: Mapping[str, list[str]]  # what would be lost with a key's lines, as comment lines
 
 
 def usual_path(note: Note) -> str:
-    folder = "notes/archive" if note.archived else "notes"
+    folder = ARCHIVE_FOLDER if note.archived else "notes"
     return f"{folder}/{note.type}/{note.id}.md"
 
 
@@ -2346,7 +2353,7 @@ def parse_note(text: str, path: str) -> Parsed:
     for key, entry in ours.items():
         if key in faults or (key == "edges" and edge_extras(given[key])):
             comments[key] = [f"# {line}" for line in entry.lines]
-    remarks = [f"line {ours[key].line}: {fault}" for key, fault in faults.items()]
+    remarks = {key: f"line {ours[key].line}: {fault}" for key, fault in faults.items()}
     foreign = _foreign_lines(document, comments)
     if foreign:
         note = note._replace(foreign="\n".join(foreign))
@@ -2451,16 +2458,15 @@ def scrubbed(raw: bytes, path: str, credentials: Redactor) -> bytes:
     """A note file's bytes without the credentials in them. It need not be readable."""
     tally: Tally = {}
     try:
-        clean = masked(parse_note(decode(raw), path), path, credentials, tally)
+        parsed = parse_note(decode(raw), path)
     except ParseError:
         return credentials.file(raw, tally)
+    note = parsed.note
+    clean = masked(parsed, path, credentials, tally)
     if not tally:
         return raw
-    in_place = credentials.file(raw, tally)
-    with contextlib.suppress(ParseError):
-        if parse_note(decode(in_place), path).note == clean:
-            return in_place
-    return render_note(clean)  # YAML had folded or escaped the value
+    # Our own values first, as YAML may have folded or escaped them. The rest is scrubbed as the text it is.
+    return credentials.file(rewritten(raw, path, clean._replace(body=note.body, foreign=note.foreign)), tally)
 
 
 # ==================================================================================================
@@ -2542,6 +2548,8 @@ def activated(note: Note) -> Note:
 
 
 def put_away(note: Note) -> Note:
+    if not note.archived:
+        note = activated(note)  # release 1.0.0 restores a note without clearing the marks it does not know
     return note._replace(archived=True, archived_by="user")
 
 
@@ -2572,17 +2580,19 @@ def claim_fault(claimant: Note, target: Note, home: RepoRef | None = None) -> st
         if claimant.scope == "global":
             return None
         return f'{target.id} is global, and only a global note can supersede it; add "scope": "global", or link to it'
-    if claimant.scope == "global":
-        speakers = [home] if home else owners_of(target)
+    if claimant.scope == "global":  # it applies wherever the target did
+        if not home or home.names_in(target):
+            return None
     else:
         speakers = owners_of(claimant)
         if home and home.names_in(claimant):  # it knows its former identities too
             speakers.append(home)
-    if any(speaker.names_in(target) for speaker in speakers):
-        return None
+        spoken_for = {name for speaker in speakers for name in speaker.names_in(target)}
+        if spoken_for.issuperset(target.repos):  # or one of them would be left with no note
+            return None
     return (
-        f"{target.id} belongs to {', '.join(target.repos)}, so it cannot be superseded from another repository; "
-        f'do it from there, or pass "repos": {to_json(unique(target.repos + claimant.repos))} to speak for both'
+        f"{target.id} belongs to {', '.join(target.repos)}, and one repository cannot supersede the note of another; "
+        f'do it from there, or pass "repos": {to_json(unique(target.repos + claimant.repos))} to speak for them all'
     )
 
 
@@ -2627,27 +2637,42 @@ class Patch(NamedTuple):
 
     values: Note
     given: frozenset[str]
+    was_redacted: bool = False  # if not, a placeholder in it can only be one that was shown and sent back
 
     def setting(self, **values: object) -> Patch:
-        return Patch(with_values(self.values, values), self.given.union(values))
+        return self._replace(values=with_values(self.values, values), given=self.given.union(values))
 
-    def applied_to(self, note: Note, shown: Note | None = None) -> Note:
-        """A value that is the same as in `shown`, the masked note, was only sent back and changes nothing."""
-        values = {name: getattr(self.values, name) for name in self.given}
-        if shown:
-            values = {
-                name: _unmasked(value, getattr(shown, name), getattr(note, name)) for name, value in values.items()
-            }
-        return with_values(note, values)
+    def applied_to(self, note: Note) -> Note:
+        return with_values(note, {name: getattr(self.values, name) for name in self.given})
 
 
-def _unmasked(value: object, shown: object, stored: object) -> object:
-    if value == shown:
-        return stored
-    if isinstance(value, tuple) and isinstance(shown, tuple) and isinstance(stored, tuple):
-        originals = dict(zip(shown, stored)) if len(shown) == len(stored) else {}
-        return tuple(unique(originals.get(item, item) for item in value))
-    return value
+def unmasked(note: Note, stored: Note, shown: Note, redact: Redactor) -> Note:
+    """`note` with what `stored` really says, wherever it only repeats a value, item or line that was shown masked."""
+    values: dict[str, object] = {}
+    for name, value, real, masked_value in zip(Note._fields, note, stored, shown):
+        if real == masked_value:
+            continue
+        if value == masked_value:
+            values[name] = real
+        elif isinstance(value, str) and isinstance(real, str):
+            values[name] = "\n".join(_with_originals(value.split("\n"), real.split("\n"), redact))
+        elif isinstance(value, tuple) and isinstance(real, tuple):
+            items = [item for item in value if isinstance(item, str)]
+            originals = [item for item in real if isinstance(item, str) and redact(item) in items]
+            if originals:  # several may have been shown as one
+                values[name] = tuple(unique([*_with_originals(items, originals, redact), *originals]))
+    return with_values(note, values)
+
+
+def _with_originals(parts: Iterable[str], originals: Iterable[str], redact: Redactor) -> Iterator[str]:
+    """Only addresses come back. A credential is not written anew."""
+    waiting: dict[str, list[str]] = {}
+    for original in originals:
+        shown = redact(original)
+        if redacted_kinds(shown).issubset(ADDRESS_KINDS):
+            waiting.setdefault(shown, []).append(original)
+    for part in parts:
+        yield waiting[part].pop(0) if waiting.get(part) else part
 
 
 def _oversize(given: Given) -> dict[str, str]:
@@ -2678,27 +2703,32 @@ def read_patch(record: Given, redact: Redactor, tally: Tally) -> tuple[Patch, di
         if key in INPUT_READERS and given[key] != value:
             faults[key] = f"{key} is given twice, in different case; keep one"
     usable = {name: value for name, value in given.items() if name in INPUT_READERS and name not in faults}
-    body = usable.pop("body", None)
-    if isinstance(body, str):
-        body = unix_lines(body).rstrip()  # scanned alone and as it will be saved, so that the index knows it
-    form = Form({**redact.fields(usable, tally), "body": redact.data(body, tally)})
-    values = form.values(INPUT_READERS)
-    faults.update(form.faults)
-    for name, value in list(values.items()):
-        if isinstance(value, tuple) and len(value) > MAX_LIST_ITEMS:  # it came as one text with commas
-            faults[name] = _too_many(name)
-            del values[name]
-    values.update(_scanned_again(values, redact, tally))
+    values, value_faults = _redacted_values(usable, redact, tally)
+    faults.update(value_faults)
     for name in fields_with(NULL_CLEARS):
         if name in given and given[name] in (None, ""):
             values[name] = None
-    for name in NEEDED_FOR_NEW:
+    for name in NEEDED_FOR_NEW:  # an update may leave these out, but for the id; it may not empty them
         if not values.get(name) and (name == "id" or given.get(name) is not None):
             faults.setdefault(name, f"{name} is required")
     note = with_values(BLANK, values)
     if note.id and without_links_to(note, [note.id]) != note:
         faults["links"] = "a note cannot link to or supersede itself; remove that edge"
-    return Patch(note, frozenset(values)), faults
+    return Patch(note, frozenset(values), bool(tally)), faults
+
+
+def _redacted_values(given: Given, redact: Redactor, tally: Tally) -> tuple[dict[str, object], dict[str, str]]:
+    """Redacted before they are read, as a fault quotes its value."""
+    body = given.get("body")
+    if isinstance(body, str):
+        body = unix_lines(body).rstrip()  # scanned alone and as it will be saved, so that the index knows it
+    form = Form({**redact.fields({**given, "body": None}, tally), "body": redact.data(body, tally)})
+    values = form.values(INPUT_READERS)
+    for name, value in list(values.items()):
+        if isinstance(value, tuple) and len(value) > MAX_LIST_ITEMS:  # it came as one text with commas
+            form.faults[name] = _too_many(name)
+            del values[name]
+    return {**values, **_scanned_again(values, redact, tally)}, form.faults
 
 
 def _scanned_again(values: Given, redact: Redactor, tally: Tally) -> Given:
@@ -2724,25 +2754,30 @@ def without_leading_secret(patch: Patch, previous: Note, redact: Redactor, tally
 
 def placed(note: Note, patch: Patch, previous: Note | None, home: RepoRef | None) -> Note:
     """`note` with its scope and repositories settled. `home` is the repository it is written from."""
-    asked_scope = patch.values.scope if "scope" in patch.given else None
-    was_global = previous is not None and previous.scope == "global"
-    if home and not patch.values.repos:
-        if previous and not was_global and not home.names_in(previous):
-            raise InvalidInput([_belongs_elsewhere(previous, home)])
-        stays_global = asked_scope == "global" or (was_global and not asked_scope)
-        if not note.repos and not stays_global:
-            note = note._replace(repos=(home.name,))
-    if not asked_scope and (not previous or "repos" in patch.given):
-        note = note._replace(scope="repo" if note.repos else "global")
+    if home and previous and previous.scope == "repo" and not patch.values.repos and not home.names_in(previous):
+        raise InvalidInput([_belongs_elsewhere(previous, home)])
+    note = _scoped(note, patch, previous, home)
     if note.scope == "repo" and not note.repos:
         raise InvalidInput([NEEDS_REPOSITORY])
-    if asked_scope == "global" and "repos" not in patch.given:
-        note = note._replace(repos=())
     repo_ids = tuple(entry for entry in note.repo_ids if entry.partition("/")[2] in ("", *note.repos))
     if home and home.name in patch.values.repos:  # named on purpose, so a namesake may join
         repo_ids = join_lists(repo_ids, home.recorded(home.name))
     anchors = tuple(anchor for anchor in note.anchors if anchor.repo in note.repos and note.scope == "repo")
     return note._replace(repo_ids=repo_ids, anchors=anchors)
+
+
+def _scoped(note: Note, patch: Patch, previous: Note | None, home: RepoRef | None) -> Note:
+    """Each of `scope` and `repos` that is not given follows from the other, or from where the note is written."""
+    has_scope = "scope" in patch.given
+    has_repos = "repos" in patch.given
+    is_meant_global = note.scope == "global" and (has_scope or previous is not None)
+    if home and not note.repos and not is_meant_global:
+        note = note._replace(repos=(home.name,))
+    if has_scope and not has_repos and is_meant_global:
+        return note._replace(repos=())
+    if not has_scope and (has_repos or not previous):
+        return note._replace(scope="repo" if note.repos else "global")
+    return note
 
 
 def _belongs_elsewhere(note: Note, home: RepoRef) -> str:
@@ -3697,9 +3732,13 @@ def _sweep_root(root: Root, found: dict[Root, Stamps], entered: list[str]) -> No
             place = root.file(path)
             if not link_target(place):
                 folders.append(path)
-            elif not os.path.isdir(place):
+            elif any(is_inside(place, other) or is_inside(other, place) for other in entered):
+                stamps.pop(path, None)
+            elif path in stamps:
                 found[root.linked(path)] = {path: stamps.pop(path)}
-            elif not any(is_inside(place, other) or is_inside(other, place) for other in entered):
+            elif path == ARCHIVE_FOLDER:  # only the program puts notes there, wherever the user keeps it
+                folders.append(path)
+            else:
                 _sweep_root(root.linked(path), found, [*entered, place])
 
 
@@ -3814,10 +3853,12 @@ class Disk:
         return os.path.getmtime(file)
 
     def write_note(self, file: str, data: bytes) -> None:
-        write_atomically(os.path.realpath(file), data)
+        replace_content(file, data)
 
     def move_note(self, source: str, target: str) -> None:
         move_file(source, target)
+        with contextlib.suppress(OSError):  # so that it is the newer, should a sync tool bring the old file back
+            os.utime(target)
 
 
 class Rehearsal(Disk):
@@ -3856,7 +3897,7 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor) -> Stored:
     parsed = parse_note(file.readable(), path)
     found: Tally = {}
     shown = masked(parsed, path, redact, found)
-    faults = [("value", redact(remark)) for remark in parsed.remarks]
+    faults = [("value", redact(remark)) for remark in parsed.remarks.values()]
     if len(shown.title) > MAX_TITLE:
         shown = shown._replace(title=shorten(shown.title, MAX_TITLE))
         if len(parsed.note.title) > MAX_TITLE:
@@ -3878,7 +3919,10 @@ def is_copy(file: Stored, other: Stored) -> bool:
         return True
     if any(regex(CONFLICT_COPY_MARK).search(file_stem(each.path)) for each in (file, other)):
         return True
-    return file.states_id and other.states_id and bool(file.note.created) and file.note.created == other.note.created
+    if not file.states_id or not other.states_id:
+        return False
+    were_both_filed = all(each.path == usual_path(each.note) for each in (file, other))  # by the program
+    return were_both_filed or (bool(file.note.created) and file.note.created == other.note.created)
 
 
 def preferred(files: Sequence[Stored], changed_at: Callable[[Stored], float]) -> Stored:
@@ -3914,7 +3958,8 @@ class History:
         self.folder = workspace.path("history")
 
     def ids(self) -> list[str]:
-        return list(filter(is_id, list_folder(self.folder)))
+        names = filter(is_id, list_folder(self.folder))
+        return [name for name in names if not link_target(os.path.join(self.folder, name))]
 
     def versions(self, note_id: str) -> list[str]:
         """Full paths, oldest first."""
@@ -4313,7 +4358,7 @@ ORDERS = {
     "recent": "updated DESC",
     "importance": "importance DESC, updated DESC",
 }
-FIRST_OF_AN_ID = f"archived, root != '{PERSONAL}', root"
+FIRST_OF_AN_ID = f"root != '{PERSONAL}', archived, root"
 OUTLINE_COLUMNS = "root, id, type, title, archived, scope, degree, size"
 
 
@@ -4412,6 +4457,8 @@ def _where(within: Filter) -> Condition:
     if within.types:
         parts.append(f"note.type_order IN ({_slots(within.types)})")
         values += map(TYPES.index, within.types)
+    if len(within.tags) > MAX_SQL_VALUES:
+        raise UsageError(f"a filter is over the limit of {MAX_SQL_VALUES} tags; give fewer")
     if within.tags:
         tagged = f"SELECT number FROM label WHERE kind = 'tag' AND value IN ({_slots(within.tags)})"
         parts.append(f"note.number IN ({tagged})")
@@ -4435,7 +4482,7 @@ class Catalogue:
     # Notes.
 
     def find(self, note_id: str) -> Card | None:
-        """The note that an id means: an active one before an archived one, and then the store's own."""
+        """The note that an id means: the store's own, if several roots have one."""
         sql = f"SELECT fields FROM note JOIN document USING (number) WHERE id = ? ORDER BY {FIRST_OF_AN_ID} LIMIT 1"
         row = self._run(sql, (printable(note_id),)).fetchone()
         return card_from(row[0]) if row else None
@@ -4783,7 +4830,7 @@ def _differing(stamps: Stamps, indexed: Iterable[tuple[str, int]]) -> list[str]:
 
 
 def _name_problem(root: Root, shown: str) -> Problem:
-    kinds = set(regex(r"<redacted:([^>]*)>").findall(shown))
+    kinds = redacted_kinds(shown)
     if not kinds:
         return Problem(root.name, shown, "unreadable", "its name is not plain text; rename it")
     advice = RUN_FIX if root.is_ours and kinds.isdisjoint(ADDRESS_KINDS) else "rename it"
@@ -4799,7 +4846,8 @@ READER_WAIT_SECONDS = 0.5
 EXPLICIT_CAUSES = ("write", "restore", "confirm")  # someone named the note and means to change its file
 # What a sync tool calls its copy of a file that is made from notes, and how such a file starts.
 DERIVED_COPIES = (
-    (r"(?i).*index.*\.db.*", b""),
+    (r"(?i)(copy of )?index\b.*\.db.*", b"SQLite format 3\0"),
+    (r"(?i)(copy of )?index\b.*\.db-(journal|wal|shm)", b""),
     (r"(?i).*routing.*\.md", b"# Routing\n\nLong-term memory: "),
     (r"(?i).*view.*\.html", b'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"'),
 )
@@ -4902,7 +4950,7 @@ class Library:
     def readable_versions(self, note_id: str) -> dict[str, Stored]:
         versions = {}
         for file in self.history.versions(note_id):
-            with contextlib.suppress(ParseError):
+            with contextlib.suppress(ParseError, FileNotFoundError, IsADirectoryError):
                 versions[file] = self.open_version(note_id, file)
         return versions
 
@@ -4985,24 +5033,27 @@ class Library:
         path = f"{stem}.md"
         number = 1
         while self._disk.exists(home.file(path)) and not (before and before.path == path):
-            if self._clear_way(home, path, note.id):
+            if self._clear_way(home, path, note.id, before):
                 break
             number += 1
             path = f"{stem}.{number}.md"
-        # The user may have made a link of the very folder that such notes go to.
-        holders = [
-            root for root in self._roots.values() if root.base == home.base and path.startswith(f"{root.folder}/")
-        ]
-        return max(holders, key=lambda root: len(root.folder)), path
+        return self._root_at(home, path), path
 
-    def _clear_way(self, root: Root, path: str, note_id: str) -> bool:
+    def _root_at(self, home: Root, path: str) -> Root:
+        """The user may have made a link of the very folder that a type of note goes to."""
+        holders = [root for root in self._roots.values() if root.base == home.base]
+        holders = [root for root in holders if path.startswith(f"{root.folder}/")]
+        return max(holders, key=lambda root: len(root.folder))
+
+    def _clear_way(self, root: Root, path: str, note_id: str, before: Stored | None) -> bool:
         """Whether the note may replace the file at `path`, which is then safe in history."""
         file = root.file(path)
-        if link_target(file) or not is_inside(file, root.file(root.folder)) or os.path.isdir(file):
+        if link_target(file) or os.path.isdir(file) or not self._root_at(root, path).is_ours:
             return False
         raw = self._disk.read(file)
         with contextlib.suppress(ParseError):
-            if stored_from(raw, root.name, path, self.redact).ref.id != note_id:
+            there = stored_from(raw, root.name, path, self.redact)
+            if there.ref.id != note_id or (before and not is_copy(there, before)):
                 return False
         self._keep_version(note_id, raw)
         return True
@@ -5036,6 +5087,9 @@ class Library:
         folders = unique(map(os.path.dirname, doomed + changed))
         for path in (self.workspace.store, self.reads.folder, self.index_path, *folders):
             require_writable(path)
+        if WINDOWS:  # where a read-only file can be renamed, but not deleted
+            for path in doomed:
+                require_writable(path)
         with removing(doomed):
             self.commit(*changes)
             self.reads.erase(note_ids)
@@ -5137,64 +5191,81 @@ class Library:
         return files
 
     def _current_index(self) -> IndexFile:
+        """The first of these that can be had: the index on disk, a copy of it in memory, a new one in memory."""
         fault, self._index_fault = self._index_fault, None
         is_damaged = fault is not None and is_damage(fault)
-        if not self.is_rehearsal and (is_damaged or not fault):
+        is_out_of_reach = self.is_rehearsal or (fault is not None and not is_damaged)
+        if not is_out_of_reach:
             with contextlib.suppress(OSError, AgentMemoryError, sqlite3.Error):
-                return self._index_on_disk(is_damaged)
+                return self._rebuilt_on_disk() if is_damaged else self._index_on_disk()
+        copy = None
         if not is_damaged and os.path.isfile(self.index_path):
             with contextlib.suppress(sqlite3.Error):
-                return self._prepared(IN_MEMORY, self._copy_and_catch_up)
-        return self._prepared(IN_MEMORY, self._build)
+                copy = self._prepared(IN_MEMORY, self._copy_and_catch_up)
+        return copy or self._new_index(IN_MEMORY)
 
-    def _index_on_disk(self, is_damaged: bool) -> IndexFile:
-        is_usable = not is_damaged and os.path.isfile(self.index_path)
-        if is_usable:
-            with contextlib.suppress(sqlite3.Error):
-                return self._prepared(self.index_path, self._require_current)
+    def _index_on_disk(self) -> IndexFile:
+        index = self._existing(self._is_current)  # the usual case, which needs no lock
+        if index:
+            return index
         with self.lock.held(READER_WAIT_SECONDS):
-            try:
-                if not is_damaged and os.path.isfile(self.index_path):  # by now another command may have built it
-                    return self._prepared(self.index_path, self._resume)
-            except sqlite3.Error as error:
-                if not is_damage(error):
-                    raise
+            return self._existing(self._resume) or self._rebuilt_on_disk()
+
+    def _existing(self, prepare: Callable[[IndexFile], bool]) -> IndexFile | None:
+        """None if the file is missing or damaged, or `prepare` rejects it."""
+        if not os.path.isfile(self.index_path):
+            return None
+        try:
+            return self._prepared(self.index_path, prepare)
+        except sqlite3.Error as error:
+            if is_damage(error):
+                return None
+            raise
+
+    def _rebuilt_on_disk(self) -> IndexFile:
+        with self.lock.held(READER_WAIT_SECONDS):
             self._rescue_overwritten()
             empty_index(self.index_path)
-            return self._prepared(self.index_path, self._build)
+            return self._new_index(self.index_path)
 
-    def _prepared(self, path: str, prepare: Callable[[IndexFile], None]) -> IndexFile:
-        index = IndexFile(path)
-        try:
-            prepare(index)
-        except BaseException:
-            index.close()
-            raise
-        return index
+    def _prepared(self, path: str, prepare: Callable[[IndexFile], bool]) -> IndexFile | None:
+        with contextlib.ExitStack() as cleanup:
+            index = cleanup.enter_context(contextlib.closing(IndexFile(path)))
+            if not prepare(index):
+                return None
+            cleanup.pop_all()
+            return index
 
-    def _require_current(self, index: IndexFile) -> None:
+    def _is_current(self, index: IndexFile) -> bool:
         files = self._sweep()  # before the snapshot, which a writer would have to wait for
-        if not index.begin() or not self._indexer.is_current(index, files):
-            raise sqlite3.DatabaseError("the index is behind the files")
+        return index.begin() and self._indexer.is_current(index, files)
 
-    def _resume(self, index: IndexFile) -> None:
-        if not index.begin():
-            raise sqlite3.DatabaseError("the index is another release's")
-        self._catch_up(index)
+    def _resume(self, index: IndexFile) -> bool:
+        is_this_releases = index.begin()
+        if is_this_releases:
+            self._catch_up(index)
+        return is_this_releases
 
-    def _copy_and_catch_up(self, index: IndexFile) -> None:
+    def _copy_and_catch_up(self, index: IndexFile) -> bool:
         with contextlib.closing(IndexFile(self.index_path)) as source:
             if source.begin():
                 source.copy_to(index)
-        self._resume(index)
+        return self._resume(index)
 
-    def _build(self, index: IndexFile) -> None:
-        index.create()
-        self._is_index_new = self._indexer.has_changed_notes = True
-        self._catch_up(index)
+    def _new_index(self, path: str) -> IndexFile:
+        with contextlib.ExitStack() as cleanup:
+            index = cleanup.enter_context(contextlib.closing(IndexFile(path)))
+            index.create()
+            self._is_index_new = self._indexer.has_changed_notes = True
+            self._catch_up(index)
+            cleanup.pop_all()
+            return index
 
     def _catch_up(self, index: IndexFile) -> None:
         for edit in self._indexer.catch_up(index, self._sweep(), self._progress):
+            root, note_id = edit.before.ref
+            if root != PERSONAL and index.card(NoteRef(PERSONAL, note_id)):
+                continue  # history and reads are kept by id, and this id means the store's own note
             if self.lock.is_held or self.is_rehearsal:  # else the index on disk stays as it is, and reports it again
                 self._take_hand_edit(edit)
         index.commit()
@@ -5581,20 +5652,33 @@ def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[in
     return catalogue.match_totals(query.patterns(), within) if query.terms else (0, 0)
 
 
-def successor_of(catalogue: Catalogue, card: Card) -> Card | None:
-    """The note that took an archived one's place: an active one however many came between, else the last."""
+def _heirs(catalogue: Catalogue, card: Card, remembered: bool) -> Iterator[Card]:
+    """The notes that an archived one was merged into or superseded by."""
+    note = card.note
+    for heir_id in (note.merged_into, note.superseded_by if remembered else None):
+        heir = catalogue.find(heir_id) if heir_id else None
+        if heir:
+            yield heir
+    for claimant in catalogue.cards(catalogue.labelled("claims", note.id)):
+        # Release 1.0.0 left no mark on what it superseded, and let any note do so.
+        if not claim_fault(claimant.note, note) or (remembered and note == decayed(note)):
+            yield claimant
+
+
+def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> Card | None:
+    """The note that took an archived one's place: an active one however many came between, else the last.
+
+    Without `remembered`, a claim that has been withdrawn or may not stand leads nowhere.
+    """
     queue = [card]
     seen = {card.ref}
     for current in queue:
         if not current.note.archived and current is not card:
             return current
-        remembered = filter(None, [current.note.merged_into, current.note.superseded_by])
-        # What release 1.0.0 superseded does not say by what, so the claims on it count too.
-        claimants = catalogue.cards(catalogue.labelled("claims", current.ref.id))
-        for other in [*filter(None, map(catalogue.find, remembered)), *claimants]:
-            if other.ref not in seen:
-                seen.add(other.ref)
-                queue.append(other)
+        for heir in _heirs(catalogue, current, remembered):
+            if heir.ref not in seen:
+                seen.add(heir.ref)
+                queue.append(heir)
     return queue[-1] if len(queue) > 1 else None
 
 
@@ -5727,6 +5811,11 @@ class Session:
         cache = self.workspace.path("cache")
         return Checkout(self.workspace.cwd, cache, self.redact, self.limits.stale_annotate_commits)
 
+    @functools.cached_property
+    def stdin(self) -> bytes:
+        """Kept, as a command may have to start over."""
+        return read_stdin()
+
     def close(self) -> None:
         self.library.close()
 
@@ -5808,6 +5897,8 @@ class Param:
         items = value if isinstance(value, list) else [value]
         if self.required and not items:
             raise ValueError("is required")
+        if len(items) > MAX_LIST_ITEMS:
+            raise ValueError(f"is over the limit of {MAX_LIST_ITEMS} items; give fewer")
         return [self._read_text(item, "must be a list of texts") for item in items]
 
     def _read_text(self, value: object, fault: str) -> str:
@@ -6209,10 +6300,18 @@ def with_description(file: Verbatim, description: str) -> Verbatim:
 
 
 class DigestFiles(NamedTuple):
-    """The files whose description is the digest: those that the user registered, and those that `setup` installed."""
+    """The files whose description is the digest.
 
-    registered: list[str]
+    A store that is copied still names the files of the home it came from. So one outside this home is
+    written only if it was `installed` from this very store, or `approved` by `init --skills` in this home.
+    """
+
+    registered: list[str]  # by the user, in config.json
+    approved: list[str]
     installed: list[str]
+
+    def unapproved(self, home: str) -> list[str]:
+        return [path for path in self.registered if path not in self.approved and not is_inside(user_path(path), home)]
 
 
 def digest_files(workspace: Workspace) -> DigestFiles:
@@ -6220,32 +6319,30 @@ def digest_files(workspace: Workspace) -> DigestFiles:
     installed = strings_in(record.get("paths"))
     listed = strings_in(as_list((workspace.config or {}).get("skillPaths")))
     registered = [path for path in listed if path not in installed]  # release 1.0.0 listed its own there too
-    is_copy = record.get("store") not in (None, os.path.realpath(workspace.store))
-
-    def is_another_homes(path: str) -> bool:
-        """A store that was copied still names the files of the home it came from."""
-        if is_inside(user_path(path), workspace.home):
-            return False
-        return is_copy or OWNER_MARK in read_text(user_path(path))
-
-    return DigestFiles(
-        [path for path in registered if not is_another_homes(path)],
-        [path for path in installed if not is_copy and (OWNER_MARK in read_text(path) or not os.path.exists(path))],
-    )
+    is_same_store = record.get("store") == os.path.realpath(workspace.store)
+    approved = []
+    if record.get("home") == workspace.home:
+        approved = strings_in(record.get("approved"))
+    elif is_same_store and "home" not in record:  # release 1.0.0 wrote it
+        approved = list(registered)
+    still_ours = [path for path in installed if OWNER_MARK in read_text(path) or not os.path.exists(path)]
+    return DigestFiles(registered, approved, still_ours if is_same_store else [])
 
 
 def digest_paths(workspace: Workspace) -> list[str]:
     if not workspace.is_default:  # every window sees a description, so no client's topics go there
         return []
     files = digest_files(workspace)
-    return files.registered + files.installed
+    unapproved = files.unapproved(workspace.home)
+    return [path for path in files.registered if path not in unapproved] + files.installed
 
 
 def save_digest_files(workspace: Workspace, files: DigestFiles, warnings: list[str]) -> None:
     record_path = workspace.path("installed.json")
     has_files = files.registered or files.installed
     if has_files:
-        record = {"store": os.path.realpath(workspace.store), "paths": files.installed}
+        store = os.path.realpath(workspace.store)
+        record = {"store": store, "paths": files.installed, "home": workspace.home, "approved": files.approved}
         write_atomically(record_path, json.dumps(record).encode())
     else:
         remove_file(record_path)
@@ -6281,7 +6378,11 @@ def refresh_digest(session: Session, paths: Sequence[str]) -> DigestReply:
 
 def write_routing(session: Session) -> DigestReply:
     """Refresh the digest, and write it with every title to ROUTING.md."""
-    reply = refresh_digest(session, digest_paths(session.workspace))
+    workspace = session.workspace
+    reply = refresh_digest(session, digest_paths(workspace))
+    for path in digest_files(workspace).unapproved(workspace.home):
+        advice = f"if it is yours, run `agent-memory init --skills {shell_word(path)}`"
+        session.warnings.append(f"{path} is outside this home, so its digest was not refreshed; {advice}")
     lines = [f"# Routing\n\n{reply['digest']}\n\nMade by `setup`, `index` and `compact`; edits are overwritten.\n"]
     for row in session.catalogue.outlines(EVERY_NOTE):
         lines.append("- " + tree_line(row.type, row.id, row.title, row.archived).replace("<", "\\<"))
@@ -6336,9 +6437,19 @@ def withdraw_claims(session: Session, target_id: str, besides: Collection[NoteRe
     """End the claims on an id, as far as upkeep may."""
     library = session.library
     for claimant in library.open_all(library.catalogue.labelled("claims", target_id)):
-        if claimant.ref not in besides and library.may_change(claimant.ref, "relink"):
+        if claimant.ref in besides:
+            continue
+        if library.may_change(claimant.ref, "relink"):
             library.commit(Change(claimant, without_claim(claimant.note, target_id), "relink"))
             session.warnings.append(f"{claimant.ref.id} no longer supersedes {target_id}")
+        else:
+            session.warnings.append(claim_stays(library.file_of(claimant), target_id))
+
+
+def claim_stays(file: str, target_id: str) -> str:
+    return (
+        f"{file} is behind a link and still supersedes {target_id}; take that out by hand, or `compact` will apply it"
+    )
 
 
 def commit_text(library: Library, change: Change) -> None:
@@ -6354,9 +6465,7 @@ def commit_text(library: Library, change: Change) -> None:
 
 def active_successor(catalogue: Catalogue, card: Card) -> str | None:
     """The active note that keeps an archived one archived: by a merge, or by a claim that still stands."""
-    if not card.note.merged_into and not catalogue.labelled("claims", card.ref.id, 1):
-        return None
-    successor = successor_of(catalogue, card)
+    successor = successor_of(catalogue, card, remembered=False)
     return successor.ref.id if successor and not successor.note.archived else None
 
 
@@ -6509,23 +6618,34 @@ if TYPE_CHECKING:
         failed: list[Failed]
 
 
+def _claims_meant_for(library: Library, note_id: str) -> list[NoteRef]:
+    """Of the claims on a new note's id, those that can mean it. One from before its time meant an earlier note."""
+    claimants = list(library.catalogue.cards(library.catalogue.labelled("claims", note_id)))
+    if not claimants:
+        return []
+    note = require_note(library, note_id).note
+    return [each.ref for each in claimants if note.archived or (note.created or "") < (each.note.updated or "")]
+
+
 class Batch:
     """Saves several records. One that fails does not stop the others."""
 
-    def __init__(self, session: Session, home: RepoRef | None = None) -> None:
+    def __init__(self, session: Session, home: RepoRef | None = None, cause: str = "write") -> None:
         self.session = session
+        self.cause = cause
         self.home = home  # the repository that they are written from
         self.written: list[Written] = []
         self.failed: list[Failed] = []
-        self.created: list[Card] = []
-        self._claims: dict[Claim, None] = {}  # in order
+        self.created: list[str] = []
+        self._claims: list[tuple[str, str]] = []  # the ids of a note and of what it supersedes
         self._unread = 0
 
     def each(self, records: Sequence[T], label: str) -> Iterator[T]:
         """The records, for as long as the input seems to be what it should."""
+        failed_before = len(self.failed)  # an import goes through its input more than once
         for done, record in enumerate(records):
-            if len(self.failed) >= MAX_FAILED_RECORDS:
-                self._unread = len(records) - done
+            if len(self.failed) - failed_before >= MAX_FAILED_RECORDS:
+                self._unread += len(records) - done
                 return
             yield record
             self.session.progress(label, done + 1, len(records))
@@ -6562,12 +6682,10 @@ class Batch:
         note = build(patch, previous)
         is_changed = not previous or note != previous.note
         if is_changed:
-            commit_text(library, Change(previous, note, "write"))
-        saved = card or require_note(library, note.id)
+            commit_text(library, Change(previous, note, self.cause))
         if not previous:
-            self.created.append(saved)
-        for target in claims_of(patch.values):
-            self._claims[Claim(saved.ref, target)] = None
+            self.created.append(note.id)
+        self._claims += [(note.id, target) for target in claims_of(patch.values)]
         return {
             "id": note.id,
             "type": note.type,
@@ -6608,23 +6726,16 @@ class Batch:
 
     def settle(self) -> list[Superseded]:
         """Apply this batch's claims, the last first, and then earlier claims on the notes that it created."""
-        claims = list(reversed(self._claims))
-        for card in self.created:
-            claims += self._earlier_claims(card)
-        return settle(self.session, claims, self.home)
-
-    def _earlier_claims(self, card: Card) -> list[Claim]:
-        """A claim that was made before a note existed meant another note of that id, and is withdrawn."""
-        catalogue = self.session.catalogue
-        standing = []
-        claimants = list(catalogue.cards(catalogue.labelled("claims", card.ref.id)))
-        for claimant in claimants:
-            claim = Claim(claimant.ref, card.ref.id)
-            if claim in self._claims or (card.note.created or "") < (claimant.note.updated or ""):
-                standing.append(claim)
-        if len(standing) < len(claimants) and not card.note.archived:
-            withdraw_claims(self.session, card.ref.id, besides=[claim.by for claim in standing])
-        return [claim for claim in standing if claim not in self._claims]
+        library = self.session.library
+        ours = [Claim(require_note(library, by).ref, target) for by, target in reversed(self._claims)]
+        made_here = set(ours)
+        earlier = []
+        for note_id in self.created:
+            standing = _claims_meant_for(library, note_id)
+            made_now = [ref for ref in library.catalogue.labelled("claims", note_id) if (ref, note_id) in made_here]
+            withdraw_claims(self.session, note_id, besides=standing + made_now)
+            earlier += [Claim(ref, note_id) for ref in standing if ref not in made_now]
+        return settle(self.session, ours + earlier, self.home)
 
     def reply(self) -> BatchReply:
         reply: BatchReply = {"written": self.written, "failed": self.failed}
@@ -6633,7 +6744,7 @@ class Batch:
             cause = ": ".join(filter(None, [first["id"], "; ".join(first["errors"])]))
             count = f"{plural(len(self.failed), 'record')} not saved"
             if self._unread:
-                count += f", which is the limit, so the last {self._unread} were not read"
+                count += f", which is the limit, so {self._unread} more were not read"
             reply["ok"] = False
             reply["error"] = f"{count}. {cause}"
         return reply
@@ -6683,10 +6794,23 @@ def records_in(document: object) -> list[object]:
     return document
 
 
-def patched(patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
+def patched(session: Session, patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
     if not previous:
         return placed(patch.applied_to(BLANK), patch, None, home)
-    return placed(patch.applied_to(previous.note, previous.shown), patch, previous.note, home)
+    note = patch.applied_to(previous.note)
+    if not patch.was_redacted:
+        note = unmasked(note, previous.note, previous.shown, session.redact)
+    session.warnings += placeholder_warnings(note, previous)
+    return placed(note, patch, previous.note, home)
+
+
+def placeholder_warnings(note: Note, previous: Stored) -> list[str]:
+    has_masked_text = previous.note.text() != previous.shown.text()
+    if has_masked_text and note.text().count("<redacted:") > previous.note.text().count("<redacted:"):
+        return [
+            f"{note.id} now has a placeholder where its file had what someone typed; `history` has the earlier text"
+        ]
+    return []
 
 
 def stamped(session: Session, note: Note, previous: Note) -> Note:
@@ -6701,7 +6825,7 @@ def stamped(session: Session, note: Note, previous: Note) -> Note:
 def revise(session: Session, patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
     """The note that a write leaves: the patch over what was there, stamped with the here and now."""
     old = previous.note if previous else BLANK
-    note = patched(patch, previous, home)
+    note = patched(session, patch, previous, home)
     if previous and old.archived:
         note = _revived(session, note, patch, previous)
     is_new_here = old.scope == "global" or not session.checkout.names_in(old)
@@ -6751,8 +6875,7 @@ def _lookalike(catalogue: Catalogue, card: Card, is_thorough: bool) -> tuple[str
     return (similar.ref.id, "much in common with") if similar else None
 
 
-def _lookalike_warnings(catalogue: Catalogue, created: Card, is_thorough: bool) -> list[str]:
-    (card,) = catalogue.cards([created.ref])  # the batch may have changed it since
+def _lookalike_warnings(catalogue: Catalogue, card: Card, is_thorough: bool) -> list[str]:
     found = None if card.note.archived else _lookalike(catalogue, card, is_thorough)
     if not found:
         return []
@@ -6776,7 +6899,8 @@ def write_notes(session: Session, from_json: object, source: str | None = None, 
             session.library.reads.touch([entry["id"]])  # said again, so it is not idle
     reply: WriteReply = {**batch.reply(), "superseded": batch.settle(), "compacted": False, "merged": [], "decayed": []}
     is_large = len(batch.created) >= session.limits.compact_threshold
-    for card in batch.created:
+    for note_id in batch.created:
+        card = require_note(session.library, note_id)
         session.warnings += _lookalike_warnings(session.catalogue, card, is_thorough=not is_large)
     if is_large:
         _compact_after(session, reply)
@@ -7162,7 +7286,10 @@ def restore_note(session: Session, id: str, version: int | None = None) -> Resto
         raise AgentMemoryError(refusal(library.file_of(current), "move"))
     if version:
         old = _open_version(library, note_id, version)
-        change = Change(current, activated(old.note)._replace(id=note_id, updated=timestamp()), "restore", old.raw)
+        note = activated(old.note)._replace(id=note_id, updated=timestamp())
+        if current:  # a version that came from the index is masked
+            session.warnings += placeholder_warnings(note, current)
+        change = Change(current, note, "restore", old.raw)
     elif current:
         change = Change(current, activated(current.note), "restore")
     else:
@@ -7245,7 +7372,8 @@ class Claimant(NamedTuple):
     @property
     def is_erasable(self) -> bool:
         """A link to one file is the store's own, though what it leads to is not."""
-        return self.root.is_ours or self.path == self.root.folder
+        is_file_link = self.path == self.root.folder
+        return self.root.is_ours or (is_file_link and is_inside(os.path.dirname(self.file), self.root.file("notes")))
 
     def is_version_of(self, other: Claimant) -> bool:
         if self.stored and other.stored:
@@ -7271,6 +7399,31 @@ def _claimants(library: Library, note_id: str) -> list[Claimant]:
     return sorted(claimants, key=lambda claimant: not meant or claimant.path != meant.path)
 
 
+def _chosen(claimants: Sequence[Claimant], file: str | None, note_id: str) -> list[Claimant]:
+    """The file that is named, or else the one that the id means, with its copies."""
+    meant = next((claimant for claimant in claimants if claimant.file == file), claimants[0])
+    if not meant.is_erasable:
+        raise AgentMemoryError(refusal(meant.file, "erase"))
+    chosen = [claimant for claimant in claimants if claimant.is_version_of(meant)]
+    if len(chosen) < len(claimants) and not file:
+        raise AgentMemoryError(
+            f"{note_id} is the id of different notes: {', '.join(each.file for each in claimants)}. "
+            f"Name the one to erase by its file, as in `forget {shell_word(claimants[-1].path)}`"
+        )
+    return chosen
+
+
+def _behind_link(path: str) -> str:
+    return f"{link_target(path) or path} is behind a link, and still holds the text; delete it yourself"
+
+
+def _backups_of(file: str) -> list[str]:
+    """What an editor or a merge leaves beside a file, such as `a.md~` and `a.md.orig`."""
+    folder, name = os.path.split(file)
+    backups = [other for other in list_folder(folder) if other.lstrip(".").startswith(name)]
+    return [os.path.join(folder, other) for other in backups if not other.endswith((*NOTE_ENDINGS, TEMP_SUFFIX))]
+
+
 class Erasure:
     """All that `forget` takes for one note: every copy of its text, and no other text."""
 
@@ -7288,43 +7441,58 @@ class Erasure:
         self._take_copies_in_history()
 
     def _resolve(self, name: str) -> tuple[str, str | None]:
+        """The id, and the file if one is named."""
         library = self.library
-        if not name.endswith(NOTE_ENDINGS):
+        if name.endswith(NOTE_ENDINGS):
+            asked = os.path.normpath(os.path.join(library.workspace.store, os.path.expanduser(name)))
+            for root, path, _, note_id in library.catalogue.files():
+                file = library.root(root).file(path)
+                if os.path.normcase(file) == os.path.normcase(asked):
+                    return note_id or _id_by_name(path), file
+            raise AgentMemoryError(f"{name} is no note's file; give an id, or a path such as notes/decision/a.md")
+        try:
             return name if _claimants(library, name) else known_id(library, name), None
-        file = os.path.normpath(os.path.join(library.workspace.store, os.path.expanduser(name)))
-        for root, path, _, note_id in library.catalogue.files():
-            if library.root(root).file(path) == file:
-                return note_id or _id_by_name(path), file
-        raise AgentMemoryError(f"{name} is no note's file; give an id, or a path such as notes/decision/a.md")
+        except AgentMemoryError as error:
+            advice = f"if its file is gone already, {RUN_FIX} to clear what is left of it"
+            raise AgentMemoryError(f"{error} ({advice})", **error.details) from None
 
     def _take_note(self, file: str | None) -> None:
         claimants = _claimants(self.library, self.note_id)
-        meant = [claimant for claimant in claimants if claimant.file == file] or claimants[:1]
-        if meant and not meant[0].is_erasable:
-            raise AgentMemoryError(refusal(meant[0].file, "erase"))
-        same = [claimant for claimant in claimants if claimant.is_version_of(meant[0])]
-        if len(same) < len(claimants) and not file:
-            raise AgentMemoryError(
-                f"{self.note_id} is the id of different notes: {', '.join(each.file for each in claimants)}. "
-                f"Name the one to erase by its file, as in `forget {shell_word(claimants[-1].path)}`"
-            )
-        self._take_files(same)
-        if len(same) == len(claimants):
+        chosen = _chosen(claimants, file, self.note_id) if claimants else []
+        self._take_files(chosen)
+        if chosen == claimants:
             self.gone_ids.append(self.note_id)
-        if not claimants or claimants[0] in same:  # history is kept by id, so it is that of the note the id means
-            self.versions += files_under(os.path.join(self.library.history.folder, self.note_id))
-            for version in self.library.readable_versions(self.note_id).values():
-                self._texts.add((version.shown.title, version.shown.body))
+        if not claimants or claimants[0] in chosen:  # history is kept by id, so it is that of the note the id means
+            self._take_history()
+
+    def _take_history(self) -> None:
+        folder = os.path.join(self.library.history.folder, self.note_id)
+        if link_target(folder):
+            self.versions.append(folder)
+            self.warnings.append(_behind_link(folder))
+        else:
+            self.versions += files_under(folder)
+        for version in self.library.readable_versions(self.note_id).values():
+            self._add_text(version)
+
+    def _text_of(self, note: Note) -> tuple[str, str]:
+        """Title and body as history would keep them."""
+        return self.library.credentials(note.title), self.library.credentials(note.body)
+
+    def _add_text(self, stored: Stored) -> None:
+        """Masked too, as a version that came from the index is."""
+        self._texts.update([self._text_of(stored.note), self._text_of(stored.shown)])
 
     def _take_files(self, claimants: Iterable[Claimant]) -> None:
         for claimant in claimants:
             if claimant.stored:
-                self._texts.add((claimant.stored.shown.title, claimant.stored.shown.body))
+                self._add_text(claimant.stored)
             if claimant.is_erasable:
                 self.claimants.append(claimant)
             if not claimant.root.is_ours:
-                place = link_target(claimant.file) or claimant.file
-                self.warnings.append(f"{place} is behind a link, and still holds the text; delete it yourself")
+                self.warnings.append(_behind_link(claimant.file))
+            for backup in _backups_of(claimant.file):
+                self.warnings.append(f"{backup} may be a backup of it, and stays; delete it yourself")
 
     def _take_merged_twins(self) -> None:
         bodies = {body for _, body in self._texts}
@@ -7342,12 +7510,17 @@ class Erasure:
     def _take_copies_in_history(self) -> None:
         """A twin may have been rewritten since it was merged, and then only its history has the text."""
         library = self.library
+        bodies = {body for _, body in self._texts}
         for note_id in library.history.ids():
-            card = library.catalogue.find(note_id)
-            if card and note_id not in self.gone_ids and (card.note.title, card.note.body) in self._texts:
-                continue  # another note that says the same, which is not ours to erase
-            for file, version in library.readable_versions(note_id).items():
-                if (version.shown.title, version.shown.body) in self._texts and file not in self.versions:
+            live = None if note_id in self.gone_ids else library.catalogue.find(note_id)
+            versions = library.readable_versions(note_id)
+            was_twin = any(version.note.merged_into in self.gone_ids for version in versions.values())
+            for file, version in versions.items():
+                holds_text = self._text_of(version.note) in self._texts or (was_twin and version.shown.body in bodies)
+                is_still_said = live and self._text_of(version.shown) == self._text_of(
+                    live.note
+                )  # by a note that stays
+                if holds_text and not is_still_said and file not in self.versions:
                     self.versions.append(file)
 
     def changes_to_others(self) -> list[Change]:
@@ -7360,7 +7533,11 @@ class Erasure:
             heir = successor_id(library.catalogue, card) if card and card.note.archived else None
             refs = [ref for kind in POINTER_LABELS for ref in library.catalogue.labelled(kind, note_id)]
             for stored in library.open_all(unique(refs)):
-                if stored.ref not in erased and library.may_change(stored.ref, "relink"):
+                if stored.ref in erased:
+                    continue
+                if not library.may_change(stored.ref, "relink"):
+                    self.warnings.append(claim_stays(library.file_of(stored), note_id))
+                else:
                     note = changes[stored.ref].after if stored.ref in changes else stored.note
                     note = without_pointers(note, note_id, None if heir in self.gone_ids else heir)
                     changes[stored.ref] = Change(stored, note, "relink")
@@ -7406,6 +7583,7 @@ command(
 HANDOFF_STATUSES = ("active", "blocked", "done")
 INDEX_HEADER = ["| id | title | status | repos | updated |", "| --- | --- | --- | --- | --- |"]
 MAX_LISTED_CHANGES = 200
+MAX_KEYS = 100
 ITEM_KEYS = ("", "decision", "path", "approach", "constraint", "question", "step")  # these need no label
 PREVIOUS_ENDING = ".prev.md"
 
@@ -7500,6 +7678,8 @@ def state_form(given: object, keys: Collection[str], redact: Redactor, tally: Ta
         raise InvalidInput([f"the input must be a JSON object with these keys: {', '.join(keys)}"])
     if text_size(given) > MAX_NOTE_BYTES:
         raise InvalidInput([f"the text is over the limit of {MAX_NOTE_BYTES // MIB} MiB; keep to the working state"])
+    if len(given) > MAX_KEYS:
+        raise InvalidInput([f"the input is over the limit of {MAX_KEYS} keys; use {', '.join(keys)}"])
     form = Form(lower_keys(redact.data(given, tally)))
     for name in form.given:
         if name not in keys:
@@ -7631,6 +7811,7 @@ class Threads:
     def __init__(self, workspace: Workspace, redact: Redactor) -> None:
         self.folder = workspace.handoffs
         self.redact = redact
+        self.history_folder = workspace.path("history", "_handoffs")  # no note can have that id
         self._cache_folder = workspace.path("cache")
 
     def ids(self) -> list[str]:
@@ -7649,7 +7830,7 @@ class Threads:
         shown_id = self.redact(thread_id)
         return {
             "id": shown_id,
-            "title": form.optional("title", as_line) or first_heading(body) or shown_id,
+            "title": shorten(form.optional("title", as_line) or first_heading(body) or shown_id, MAX_TITLE),
             "status": (form.optional("status", as_line) or "active").lower(),
             "repos": _thread_repos(values.get("repos")),
             "agent": form.optional("agent", as_line),
@@ -7674,37 +7855,47 @@ class Threads:
                 return True
         return False
 
-    def save(self, thread_id: str, text: str) -> None:
-        write_atomically(self.file(thread_id), self.redact(text).encode("utf-8", "replace"))
+    def save(self, thread_id: str, text: str, credentials: Redactor) -> None:
+        path = self.file(thread_id)
+        text = self.redact(text)
+        if os.path.exists(path) and _undated(read_text(path)) != _undated(text):  # a retry pushes nothing out
+            self._keep_previous(thread_id, credentials)
+        write_atomically(path, text.encode("utf-8", "replace"))
         self._update_index(thread_id)
 
-    def keep_previous(self, thread_id: str, credentials: Redactor) -> None:
-        """Keep the text that is about to be replaced. The last text from each other repository stays for good."""
-        previous_id = thread_id + PREVIOUS_ENDING.removesuffix(".md")
-        previous = self.file(previous_id)
-        if os.path.isfile(previous) and _last_folder(self.read(previous_id)) != _last_folder(self.read(thread_id)):
-            mark = sha256(read_bytes(previous))[:8]
-            move_file(previous, os.path.join(self.folder, f"{thread_id}.{mark}{PREVIOUS_ENDING}"))
+    def _keep_previous(self, thread_id: str, credentials: Redactor) -> None:
+        """The text that is about to be replaced becomes the previous one, and the one before goes to history."""
+        previous = os.path.join(self.folder, thread_id + PREVIOUS_ENDING)
+        if os.path.isfile(previous):
+            older = credentials.file(read_bytes(previous), {})
+            name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(os.path.getmtime(previous)))}-{sha256(older)[:8]}.md"
+            write_atomically(os.path.join(self.history_folder, thread_id, name), older)
         write_atomically(previous, credentials.file(read_bytes(self.file(thread_id)), {}))
 
     def _update_index(self, written: str) -> None:
         """Rewrite one thread's row and add any that are missing. Whatever else the file holds stays."""
         path = os.path.join(self.folder, "index.md")
-        file = verbatim(read_bytes(path)) if os.path.isfile(path) else Verbatim("")
+        file = verbatim(read_bytes(path)) if read_text(path) else Verbatim("")  # a damaged one is made anew
         lines = [line.rstrip("\r\n") for line in file.lines()] or ["# Handoffs"]
         if not any(map(_is_table_row, lines)):
             lines += ["", *INDEX_HEADER]
         table = [number for number, line in enumerate(lines) if _is_table_row(line)]
-        rows = {lines[number].split("|")[1].strip(" `[]*").partition("]")[0]: number for number in table[2:]}
+        rows = {_row_id(lines[number]): number for number in table[len(INDEX_HEADER) :]}
         if written in rows:
             lines[rows[written]] = _thread_row(self.read(written))
-        missing = [thread_id for thread_id in self.ids() if self.redact(thread_id) not in rows]
-        lines[table[-1] + 1 : table[-1] + 1] = [_thread_row(self.read(thread_id)) for thread_id in missing]
+        missing = [_thread_row(self.read(each)) for each in self.ids() if self.redact(each) not in rows]
+        end = table[-1] + 1
+        lines = lines[:end] + missing + lines[end:]
         write_atomically(path, file.with_lines(file.ended(lines)).to_bytes())
 
 
-def _last_folder(thread: Thread) -> list[str | None]:
-    return [repo.get("path") for repo in thread["repos"][:1]]
+def _undated(text: str) -> str:
+    return regex(r"(?m)^updated: .*").sub("", text, count=1)
+
+
+def _row_id(line: str) -> str:
+    """The first cell, without the marks of code, bold or a link."""
+    return line.split("|")[1].strip(" `[]*").partition("]")[0]
 
 
 def _is_table_row(line: str) -> bool:
@@ -7755,15 +7946,14 @@ def write_handoff(session: Session, from_json: object) -> HandoffReply:
     threads = Threads(session.workspace, session.redact)
     path = threads.file(handoff.id)
     old = threads.read(handoff.id) if os.path.exists(path) else None
-    body = session.redact(_handoff_body(handoff, checkout))
-    if old and not read_text(path).endswith(f"\n{body}\n"):  # a retry must not push out the real one
-        threads.keep_previous(handoff.id, session.library.credentials)
-        if old["repos"] and checkout.repository and not threads.is_of(old["repos"][:1], checkout):
-            session.warnings.append(
-                f"{handoff.id} was last written in another repository, {old['repos'][0]['name']}, and now goes on "
-                f"here; that text stays in {threads.folder}, as a {PREVIOUS_ENDING} file. Use another id for other work"
-            )
-    threads.save(handoff.id, join_document(_handoff_head(handoff, old, checkout, session.redact), body))
+    head = _handoff_head(handoff, old, checkout, session.redact)
+    threads.save(handoff.id, join_document(head, _handoff_body(handoff, checkout)), session.library.credentials)
+    if old and old["repos"] and checkout.repository and not threads.is_of(old["repos"][:1], checkout):
+        session.warnings.append(
+            f"{handoff.id} was last written in another repository, {old['repos'][0]['name']}, and now goes on here. "
+            f"That text is in {handoff.id}{PREVIOUS_ENDING}, and later in {threads.history_folder}; "
+            "use another id for other work"
+        )
     return {
         "path": path,
         "id": handoff.id,
@@ -7880,30 +8070,36 @@ command(
 tool("read_handoff", read_handoff, "Read a handoff, and the ids of all of them.", THREAD_ID)
 
 
+def _thread_cards(thread_id: str, text: str) -> list[Card]:
+    """A thread as two notes, so that a word in its name can be told from one in its text."""
+    values, body = _readable_parts(text)
+    name = printable(f"{thread_id} {values.get('title') or first_heading(body)}"[:1000])
+    about = f"{section_text(body, 'Next action')[:1000]} {section_text(body, 'Orientation')[:1000]}"
+    parts = {"name": name, "text": about}
+    return [Card(NoteRef(part, thread_id), "", Note(thread_id, body=words)) for part, words in parts.items()]
+
+
 def matching_threads(threads: Threads, question: str) -> list[Thread]:
     """Open threads with one of a question's words in their name, or two in their orientation and next action."""
-    worth = {"name": 2, "text": 1}
+    ids = [thread_id for thread_id in threads.ids() if thread_id.isprintable()]
+    words = unique(content_words(question[:2000])) if ids else []
+    stems = list(map(rough_stem, words))
     cards = []  # unmasked, as masking many is slow; only the ids come out
-    for thread_id in threads.ids():
+    for thread_id in ids:
         text = read_text(threads.file(thread_id))
-        if "\nstatus: done\n" in text[:1000]:
-            continue
-        values, body = _readable_parts(text)
-        name = f"{thread_id} {values.get('title') or first_heading(body)}"
-        about = f"{section_text(body, 'Next action')[:1000]} {section_text(body, 'Orientation')[:1000]}"
-        cards.append(Card(NoteRef("name", printable(thread_id)), "", Note(printable(thread_id), body=printable(name))))
-        cards.append(Card(NoteRef("text", printable(thread_id)), "", Note(printable(thread_id), body=about)))
-    words = unique(content_words(question[:2000])) if cards else []
-    if not words:
+        folded = fold_accents(text).lower()
+        if "\nstatus: done\n" not in text[:1000] and any(stem in folded for stem in stems):  # spares most the parse
+            cards += _thread_cards(thread_id, text)
+    if not cards:
         return []
     scores: collections.Counter[str] = collections.Counter()
     with contextlib.closing(index_of(cards, searchable)) as index:
         for word in words:
-            best: dict[str, int] = {}
-            for part, thread_id in holders_of(Catalogue(index), word):
-                best[thread_id] = max(best.get(thread_id, 0), worth[part])
-            scores.update(best)
-    found = [threads.read(thread_id) for thread_id, score in scores.most_common() if score >= min(2, len(words))]
+            holders = holders_of(Catalogue(index), word)
+            scores.update({thread_id for _, thread_id in holders})
+            scores.update(thread_id for part, thread_id in holders if part == "name")
+    best = sorted(scores, key=lambda thread_id: (-scores[thread_id], thread_id))
+    found = [threads.read(thread_id) for thread_id in best if scores[thread_id] >= min(2, len(words))]
     return [thread for thread in found if thread["status"] != "done"]
 
 
@@ -7945,16 +8141,23 @@ def state_folder(session: Session, kind: str, create: bool = False) -> str:
     place = session.checkout.ref
     if not place:
         place = RepoRef(session.redact(os.path.basename(workspace.cwd)), (short_hash(os.path.normcase(workspace.cwd)),))
-    identities = unique([*place.former, *place.identities])
-    known = {name: strings_in(value) for name, value in read_mapping(workspace.path("places.json")).items()}
-    names = [name for name in known if not set(known[name]).isdisjoint(identities) and _folder_name(name) == name]
-    name = next(iter(names), _folder_name(place.name))
-    if not names and name.lower() in map(str.lower, known):  # a namesake has it
-        name += f"-{identities[-1][:8]}"
-    identities = unique([*known.get(name, []), *identities])
+    record = workspace.path("places.json")
+    known = {name: strings_in(value) for name, value in read_mapping(record).items()}
+    name = _place_name(place, known)
+    identities = unique([*known.get(name, []), *place.former, *place.identities])
     if create and identities != known.get(name):
-        write_atomically(workspace.path("places.json"), to_json({**known, name: identities}, 1).encode())
+        write_atomically(record, to_json({**known, name: identities}, 1).encode())
     return workspace.path(kind, name)
+
+
+def _place_name(place: RepoRef, known: Mapping[str, list[str]]) -> str:
+    """`known` has the identities that each folder name belongs to."""
+    for name, identities in known.items():
+        if set(identities) & {*place.former, *place.identities} and _folder_name(name) == name:
+            return name
+    name = _folder_name(place.name)
+    is_a_namesakes = name.lower() in map(str.lower, known)
+    return f"{name}-{place.identities[-1][:8]}" if is_a_namesakes else name
 
 
 def _folder_name(name: str) -> str:
@@ -7972,12 +8175,32 @@ def state_files(folder: str, start: str, end: str) -> list[str]:
 
 
 def checkpoint_files(folder: str) -> list[str]:
-    return state_files(folder, "2", "-checkpoint.md")
+    """The last written comes last. A file that someone named in another way comes before those of its day."""
+
+    def order(path: str) -> tuple[str, bool]:
+        day = regex(r"\d{4}-\d\d-\d\d").match(os.path.basename(path))
+        return day[0] if day else "", _is_day_file(path)
+
+    return sorted(state_files(folder, "2", "-checkpoint.md"), key=order)
+
+
+def _is_day_file(path: str) -> bool:
+    return bool(regex(r"\d{4}-\d\d-\d\d-checkpoint\.md").fullmatch(os.path.basename(path)))
 
 
 def _time_and_branch(repository: Repository | None) -> str:
     label = time.strftime("%Y-%m-%d %H:%M")
     return f"{label} (branch {repository.branch})" if repository and repository.branch else label
+
+
+def _put_on_top(path: str, lines: Iterable[str]) -> None:
+    """The rest of the file may be the user's own, and keeps its bytes."""
+    try:
+        file = verbatim(read_bytes(path))
+        file.readable()
+    except ParseError as error:
+        raise AgentMemoryError(f"{path}: {error}") from None
+    replace_content(path, file.with_lines(file.ended(lines) + file.lines()).to_bytes())
 
 
 def write_checkpoint(session: Session, from_json: object) -> CheckpointReply:
@@ -7991,13 +8214,11 @@ def write_checkpoint(session: Session, from_json: object) -> CheckpointReply:
     parts += [section(f"## {heading}", content) for heading, content in items.items()]
     text = session.redact("\n\n".join(parts))
     folder = state_folder(session, "checkpoints", create=True)
-    existing = checkpoint_files(folder)
+    existing = list(filter(_is_day_file, checkpoint_files(folder)))
     # Another time zone or clock may have named a file for a later day. Writing there keeps the last one last.
     path = max([os.path.join(folder, time.strftime("%Y-%m-%d-checkpoint.md")), *existing])
     if path in existing:
-        file = verbatim(read_bytes(path))  # the rest may be the user's own
-        added = file.ended([*text.split("\n"), "", "---", ""])
-        replace_content(path, file.with_lines(added + file.lines()).to_bytes())
+        _put_on_top(path, [*text.split("\n"), "", "---", ""])
     else:
         write_atomically(path, f"{text}\n".encode())
     return {"path": path, "redacted": redacted_rows(tally)}
@@ -8688,17 +8909,23 @@ def _cites(root: str, path: str, cited: str, is_known: bool) -> bool:
     return is_same_file(root, path, cited) or (not is_known and cited.endswith(f"/{path.lower()}"))
 
 
+def _asked_path(checkout: Checkout, file: str) -> tuple[str, bool]:
+    """What `--file` means, from the root where that can be told, and whether it exists."""
+    root = checkout.tree.root
+    given = regex(r"(?::\d+(?:-\d+)?)?/*$").sub("", file.replace("\\", "/")).removeprefix("./")
+    for start in (checkout.cwd, root):
+        inside = path_in(root, os.path.join(start, given))
+        if inside and os.path.exists(os.path.join(start, given)):
+            return inside, True
+    if os.path.isabs(given):
+        return path_in(root, given) or given, False
+    return given, False
+
+
 def notes_citing(catalogue: Catalogue, checkout: Checkout, file: str) -> list[NoteRef]:
     """The notes that cite a path, given whole, by its ending, or as a folder."""
     root = checkout.tree.root
-    path = regex(r"(?::\d+(?:-\d+)?)?/*$").sub("", file.replace("\\", "/")).removeprefix("./")
-    is_known = False
-    for start in (checkout.cwd, root):
-        inside = path_in(root, os.path.join(start, path))
-        is_known = inside is not None and os.path.exists(os.path.join(start, path))
-        if inside and (is_known or os.path.isabs(path)):
-            path = inside
-            break
+    path, is_known = _asked_path(checkout, file)
     is_folder = is_known and os.path.isdir(os.path.join(root, path))
 
     def citing(repo: RepoRef | None) -> list[NoteRef]:
@@ -8736,28 +8963,44 @@ def _fitting_cards(
     return cards
 
 
+class Selection(NamedTuple):
+    """The notes that a recall would return if all fitted."""
+
+    hits: list[NoteRef]  # those that answer, as against being linked to one that does
+    required: list[NoteRef]  # the best hit and the constraints linked to it
+    by_priority: list[NoteRef]  # the order in which they get room
+    in_order: list[NoteRef]  # the order in which they are shown or named as omitted
+
+
+def _selection(catalogue: Catalogue, answers: list[NoteRef], cited: list[NoteRef], most_answers: int) -> Selection:
+    both = [ref for ref in answers if ref in cited]
+    ranked = unique(both + answers[:1] + cited + answers)
+    hits = ranked[: len(cited) + most_answers]
+    leaders = ranked[:HITS_WITH_NEIGHBOURS]
+    around_best = catalogue.neighbours([ref.id for ref in leaders[:1]], 1)
+    near_best = [row.ref for row in around_best]
+    near_next = [row.ref for ref in leaders[1:] for row in catalogue.neighbours([ref.id], 1)]
+    return Selection(
+        hits,
+        required=leaders[:1] + [row.ref for row in around_best if row.type == "constraint"],
+        by_priority=unique(leaders + near_best + hits + near_next),
+        in_order=unique(hits + near_best + near_next + ranked),
+    )
+
+
 def recall_notes(session: Session, question: str, files: Sequence[str] = (), budget: int | None = None) -> RecallReply:
     catalogue = session.catalogue
     checkout = session.checkout
     limit = session.limits.get_budget_bytes if budget is None else budget
     cited = unique(ref for file in files for ref in notes_citing(catalogue, checkout, file))
     answers, unseen = answers_to(catalogue, question, session.limits.recall_notes * 3, checkout.ref)
-    hits = unique([ref for ref in answers if ref in cited] + answers[:1] + cited + answers)
-    wanted = hits[: len(cited) + session.limits.recall_notes]
-
-    leaders = hits[:HITS_WITH_NEIGHBOURS]
-    around_best = catalogue.neighbours([ref.id for ref in leaders[:1]], 1)
-    around_next = [row for ref in leaders[1:] for row in catalogue.neighbours([ref.id], 1)]
-    linked = [row.ref for row in around_best + around_next]
-    required = hits[:1] + [row.ref for row in around_best if row.type == "constraint"]
-
+    hits, required, by_priority, order = _selection(catalogue, answers, cited, session.limits.recall_notes)
     constraints = catalogue.outlines(applying_in(checkout, "constraint"), "importance")
     room = Budget(limit)
-    room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))
-    cards = _fitting_cards(catalogue, required, unique(leaders + linked[: len(around_best)] + wanted + linked), room)
-    nodes = {card.ref: node_of(session.library, checkout, card, int(card.ref not in wanted)) for card in cards}
+    room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))  # for their titles
+    cards = _fitting_cards(catalogue, required, by_priority, room)
+    nodes = {card.ref: node_of(session.library, checkout, card, int(card.ref not in hits)) for card in cards}
     session.library.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
-    order = unique(wanted + linked + hits)
     return {
         "question": question,
         "repo": checkout.name,
@@ -9109,6 +9352,7 @@ FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
 RECORD_LISTS = ("nodes", "memories", "entities", "relations")
 RECORD_KEYS = ("id", "key", "entitytype", "observations", "relationtype")
 STORE_SIGNS = ("index.db", "ROUTING.md", "history", "engagements")
+PAGE_LABELS = ("name", "description", "metadata", "type")
 PAGE_LINK = r"(?m)^ *[-*] +([A-Za-z_ -]{1,20}?):? +\[\[([^\]|#\n]{1,200})"  # - depends_on [[Other note]]
 
 
@@ -9277,34 +9521,38 @@ def _add_relation(source: Source, form: Form, entities: dict[str, Entity]) -> No
         entity.lines.append(f"- {start} {kind} {end}")
 
 
+def _without_foreign_type(parsed: Parsed) -> Parsed:
+    """Another tool's `type` is no fault in a page: it becomes a tag."""
+    lines = [line for line in parsed.note.foreign.split("\n") if line not in parsed.comments.get("type", ())]
+    remarks = {key: remark for key, remark in parsed.remarks.items() if key != "type"}
+    return parsed._replace(note=parsed.note._replace(foreign="\n".join(lines)), remarks=remarks)
+
+
+def _with_page_labels(note: Note, labels: Given, has_title: bool) -> Note:
+    """`note` with the name, description and kind that other tools give a page."""
+    form = Form({**labels, "kind": dig(labels, "metadata", "type") or labels.get("type")})
+    kind = (form.optional("kind", as_line) or "note").lower()
+    if kind not in ("note", note.type):
+        our_type = kind if kind in TYPES else FOREIGN_TYPES.get(kind, note.type)
+        note = note._replace(type=our_type, tags=(*note.tags, kind))
+    title = note.title if has_title else form.optional("name", as_line) or note.title
+    paragraphs = unique(filter(None, [form.optional("description", as_prose), note.body]))
+    return note._replace(title=shorten(title, MAX_TITLE), body="\n\n".join(paragraphs) or note.title)
+
+
 def _page(source: Source, text: str, path: str, name: str) -> Record:
     tally: Tally = {}
-    parsed = parse_note(text, f"notes/{name}")
-    source.warnings += [source.redact(f"{name}: {remark}") for remark in parsed.remarks if ": type " not in remark]
-    # Another tool's `type` becomes a tag, so it need not be kept as a comment.
-    foreign = [line for line in parsed.note.foreign.split("\n") if line not in parsed.comments.get("type", ())]
-    parsed = parsed._replace(note=parsed.note._replace(foreign="\n".join(foreign)))
-    note = masked(parsed, f"notes/{name}", source.redact, tally)
-    others = source.redact.data(dict(split_document(text).values(("name", "description", "metadata", "type"))))
-    labels = Form({**others, "kind": dig(others, "metadata", "type") or others.get("type")})
-
-    fields = data_of(note, ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)])
-    kind = (labels.optional("kind", as_line) or "note").lower()
-    if kind not in ("note", note.type):
-        fields["type"] = kind if kind in TYPES else FOREIGN_TYPES.get(kind, note.type)
-        fields["tags"] = [*note.tags, kind]
-    title = note.title
-    if "title" not in parsed.given:
-        title = labels.optional("name", as_line) or title
-    title = shorten(title, MAX_TITLE)
-    body = "\n\n".join(unique(filter(None, [labels.optional("description", as_prose), note.body]))) or note.title
-    fields.update(title=title, body=body)
+    parsed = _without_foreign_type(parse_note(text, f"notes/{name}"))
+    source.warnings += [source.redact(f"{name}: {remark}") for remark in parsed.remarks.values()]
+    labels = source.redact.data(dict(split_document(text).values(PAGE_LABELS)))
+    note = _with_page_labels(masked(parsed, f"notes/{name}", source.redact, tally), labels, "title" in parsed.given)
+    states_id = "id" in parsed.given
     same = source.library.catalogue.find(note.id)  # a folder that has moved is not new
-    if not same or (same.note.title, same.note.body) != (title, body):
-        fields["id"] = source.id_for(note.id, note.id if "id" in parsed.given else os.path.realpath(path))
-
-    record = Record(fields, foreign=note.foreign)
-    if note.archived and "id" in parsed.given:
+    if not same or same.note.text() != note.text():
+        note = note._replace(id=source.id_for(note.id, note.id if states_id else os.path.realpath(path)))
+    names = ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)]
+    record = Record(data_of(note, names), foreign=note.foreign)
+    if note.archived and states_id:
         record.extras["archived"] = True
     record.tally = tally
     return record
@@ -9354,7 +9602,7 @@ def _pages_in(folder: str) -> dict[str, str]:
     return {file: name for file, name in pages.items() if file_stem(name) != "MEMORY"} or pages
 
 
-def read_source(source: Source, path: str) -> None:
+def read_source(source: Source, path: str, stdin: Callable[[], bytes]) -> None:
     if os.path.isdir(path):
         read_pages(source, _pages_in(path))
     elif path.endswith(NOTE_ENDINGS):
@@ -9362,7 +9610,7 @@ def read_source(source: Source, path: str) -> None:
     else:
         name = "stdin" if path == "-" else path
         try:
-            read_json_source(source, read_input(path), name)
+            read_json_source(source, stdin() if path == "-" else read_bytes(path), name)
         except ParseError as error:
             raise AgentMemoryError(f"{name}: {error}") from None
 
@@ -9381,15 +9629,13 @@ if TYPE_CHECKING:
         superseded: list[Superseded]
 
 
-def adopt(library: Library, patch: Patch, previous: Stored | None) -> Note:
+def adopt(session: Session, patch: Patch, previous: Stored | None) -> Note:
     """The note that an import leaves. It is of no repository or commit here, and keeps its dates."""
-    note = patched(patch.setting(source="import", captured_sha=None), previous, None)
+    note = patched(session, patch.setting(source="import", captured_sha=None), previous, None)
     if previous:
         if is_same(note, previous.note, ignoring=(*DATES, "source", "captured_sha", "archived")):
             return previous.note
-        if not library.may_change(previous.ref, "import"):
-            raise AgentMemoryError(refusal(library.file_of(previous), "import over"))
-        if "archived" not in patch.given and not active_successor(library.catalogue, previous.card()):
+        if "archived" not in patch.given and not active_successor(session.catalogue, previous.card()):
             note = activated(note)
     updated = patch.values.updated or patch.values.created or timestamp()
     # Counted as read today, or old notes would decay in the first compaction after they arrive.
@@ -9401,16 +9647,16 @@ def import_notes(session: Session, path: str, dry_run: bool = False) -> ImportRe
         path = user_path(path)
     if os.path.isfile(os.path.join(path, HUB_FILE)):
         path = os.path.join(path, HUB_FILE)
-    batch = Batch(session)
+    batch = Batch(session, cause="overwrite")
     source = Source(session, batch)
-    read_source(source, path)
+    read_source(source, path, lambda: session.stdin)
     seen = set()
 
     def build(extras: Given, patch: Patch, previous: Stored | None) -> Note:
         if patch.values.id in seen:  # or two records would overwrite each other on every run
             raise InvalidInput(["an earlier record has the same id or key; give this one another"])
         seen.add(patch.values.id)
-        return adopt(session.library, patch.setting(**extras), previous)
+        return adopt(session, patch.setting(**extras), previous)
 
     for record in batch.each(source.records, "Importing"):
         entry = batch.add(record.fields, functools.partial(build, record.extras), record.tally)
@@ -9790,6 +10036,8 @@ def purge_engagement(session: Session, name: str, yes: bool = False) -> PurgeRep
     is_link = link_target(folder) is not None
     files = [folder] if is_link else list(files_under(folder))
     remains = [target for target in map(link_target, files) if target and os.path.exists(target)]
+    if not is_link:
+        remains = [target for target in remains if not is_inside(target, folder)]
     notes = 0 if is_link else sum(is_inside(file, folder) for file in _note_files(workspace.cwd, name))
     if not yes:
         loss = f"{plural(notes, 'note')} with their history, handoffs and checkpoints, {plural(len(files), 'file')}"
@@ -10815,7 +11063,13 @@ class Installer:
             if link_target(link.path) and os.path.realpath(link.path) in self._taken_over:
                 self._set_aside(link)
 
-    def leaves_registered(self, path: str) -> bool:
+    def digest_files_after(self, before: DigestFiles) -> DigestFiles:
+        """An earlier run may have installed for hosts that this one does not see."""
+        earlier = [path for path in before.installed if os.path.isfile(path) and not link_target(os.path.dirname(path))]
+        registered = list(filter(self._leaves_registered, before.registered))
+        return DigestFiles(registered, before.approved, unique(earlier + self.digest_files))
+
+    def _leaves_registered(self, path: str) -> bool:
         """Whether a file that was registered for the digest is still the user's to register."""
         full = user_path(path)
         is_taken = path in self.digest_files or any(is_inside(full, folder) for folder in self._taken_over)
@@ -10884,10 +11138,10 @@ def setup(
         installer.place(target)
     hosts = hosts_of(layout)
     installer.retire_older_links(next(host for host in hosts if host.id == "codex"))
-    registered = list(filter(installer.leaves_registered, digest_files(session.workspace).registered))
+    files = installer.digest_files_after(digest_files(session.workspace))
     if not dry_run:
         installer.save_receipt()
-        _init_with(session, DigestFiles(registered, installer.digest_files))
+        _init_with(session, files)
     return {
         **failure_of(installer.failed, "installed"),
         "installed": installer.installed,
@@ -10900,7 +11154,7 @@ def setup(
         "targets": [installer.host_row(host) for host in hosts],
         "copies": [row for row in installer.installed if row["mode"] == "copy" and row["target"] != SHARED.id],
         "compactError": None,
-        "skillPaths": registered + installer.digest_files,
+        "skillPaths": files.registered + files.installed,
         "home": layout.home,
         "program": layout.library,
         "launcher": layout.launcher,
@@ -10973,6 +11227,8 @@ def init_store(session: Session, skills: str = "") -> InitReply:
             path = os.path.join(path, "SKILL.md")
         if path not in files.registered + files.installed:
             files.registered.append(path)
+        if path not in files.approved:
+            files.approved.append(path)
     return _init_with(session, files)
 
 
@@ -11035,12 +11291,13 @@ def uninstall(session: Session, dry_run: bool = False) -> UninstallReply:
     for overrides in receipt.runs:
         targets.update({(each.path, each.kind): each for each in targets_of(Layout(workspace, overrides), "")})
     ours = [target.main_file() for target in targets.values() if target.carries_digest()]
-    registered = [path for path in digest_files(workspace).registered if path not in ours]
+    files = digest_files(workspace)
+    registered = [path for path in files.registered if path not in ours]
     reply: UninstallReply = {"removed": [], "kept": [], "failed": [], "dryRun": dry_run, "store": workspace.store}
     for target in reversed(targets.values()):  # links before what they point at
         _take_out(target, reply, receipt.kept, stops)
     if not dry_run:
-        save_digest_files(workspace, DigestFiles(registered, []), session.warnings)
+        save_digest_files(workspace, DigestFiles(registered, files.approved, []), session.warnings)
     if has_receipt or OWNER_MARK in read_text(layout.runner):
         reply["removed"].append(
             {"name": "program", "path": layout.library, "mode": "folder", "target": "program", "label": "Program"}
@@ -11109,16 +11366,13 @@ def check_that(name: str, holds: object, healthy: str, fault: str, is_advice: bo
     return check(name, [] if holds else [fault], healthy, is_advice)
 
 
-def _working_state_to_scrub(workspace: Workspace, credentials: Redactor) -> dict[str, bytes]:
-    """Each handoff, checkpoint and progress note that holds a credential, with its bytes once that is gone."""
+def _working_state_with_credentials(workspace: Workspace, credentials: Redactor) -> dict[str, bool]:
+    """Each handoff, checkpoint and progress note that holds a credential, and whether it is behind a link."""
     found = {}
     for folder in (workspace.handoffs, workspace.path("checkpoints"), workspace.path("progress")):
         for path in files_under(folder):
-            if not link_target(path) and read_text(path):
-                raw = read_bytes(path)
-                clean = credentials.file(raw, {})
-                if clean != raw:
-                    found[path] = clean
+            if path.endswith(".md") and credentials.find(read_text(path)):
+                found[path] = bool(link_target(folder) or link_target(path))
     return found
 
 
@@ -11129,9 +11383,10 @@ def repair(session: Session) -> list[str]:
         remove_file(path)
         fixed.append(f"removed {path}")
     fixed += [f"scrubbed {path}" for path in library.scrub()]
-    for path, clean in _working_state_to_scrub(session.workspace, library.credentials).items():
-        replace_content(path, clean)
-        fixed.append(f"scrubbed {path}")
+    for path, is_linked in _working_state_with_credentials(session.workspace, library.credentials).items():
+        if not is_linked:
+            replace_content(path, library.credentials.file(read_bytes(path), {}))
+            fixed.append(f"scrubbed {path}")
     library.rebuild_index()
     write_routing(session)
     return [*fixed, "rebuilt the index"]
@@ -11199,9 +11454,11 @@ def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
     dangling = [f"{src} {rel} {dst}, which is not written yet" for src, rel, dst in library.catalogue.dangling()]
     drift = [f"{fault}; {RUN_FIX}" for fault in _index_faults(library, progress)]
     secrets = described("secret")
-    for path in [*library.files_to_scrub(), *_working_state_to_scrub(library.workspace, library.credentials)]:
+    for path in library.files_to_scrub():
         if not any(fault.startswith(path) for fault in secrets):
             secrets.append(f"{path} holds a secret; {RUN_FIX}")
+    for path, is_linked in _working_state_with_credentials(library.workspace, library.credentials).items():
+        secrets.append(f"{path} holds a secret; {'take it out by hand' if is_linked else RUN_FIX}")
     return [
         check("notes", described("unreadable", "inaccessible", "value"), f"{total} readable"),
         check("shown as written", described("encoding", "size"), "every note", is_advice=True),
@@ -11658,7 +11915,7 @@ def _touched_files(cwd: str, event: Json) -> list[str]:
     if not root:
         return []
     tool_input = event.get("tool_input")
-    given = strings_in([dig(tool_input, key) for key in PATH_KEYS])
+    given = [dig(tool_input, key) for key in PATH_KEYS if isinstance(dig(tool_input, key), str)]
     if not given:  # a shell command or a patch
         for text in strings_in(tool_input):
             given += [citation.path for citation in citations(text[:20000])]
@@ -11772,6 +12029,7 @@ SCHEMA_TYPES: dict[str, Json] = {
     "texts": {"type": "array", "items": {"type": "string"}},
     "document": {"type": "object"},
 }
+MAX_BATCH = 1000
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 NO_SUCH_METHOD = -32601
@@ -11834,11 +12092,21 @@ def _request_id(message: object) -> object:
 
 def _id_at_either_end(line: bytes) -> object:
     """The id of a request that is too large to parse. Clients put it before or after `params`."""
-    request_id = r'"id"\s*:\s*(-?\d{1,30}|"[^"\\]*")'
+    request_id = r'"id"\s*:\s*(0|-?[1-9][0-9]{0,30}|"[^"\\]*")'
     start = line[:1000].decode("utf-8", "replace").partition('"params"')[0]
     end = line[-1000:].decode("utf-8", "replace")
     found = regex(request_id).search(start) or regex(request_id + r"[^{}]*\}\s*$").search(end)
     return json.loads(found[1], strict=False) if found else None
+
+
+def _has_lost_engagement(last: Workspace, now: Workspace) -> bool:
+    """Whether the store has changed by falling back, rather than because someone chose another."""
+    if last.is_default or now.engagement.name == last.engagement.name:
+        return False
+    if now.engagement.source not in ("default", now.pointer):  # a new marker
+        return False
+    was_switched = last.engagement.source == last.pointer and os.path.isdir(last.store)  # by `engagement use`
+    return not was_switched
 
 
 class Server:
@@ -11855,15 +12123,11 @@ class Server:
         if not folder and self._folder and os.path.isdir(self._folder):  # it was deleted and made again
             folder = self._folder
         workspace = Workspace(folder)
-        last = self._last
-        if last and not last.is_default and workspace.engagement.name != last.engagement.name:
-            was_switched = last.engagement.source == last.pointer and os.path.isdir(last.store)
-            was_pinned = workspace.engagement.source not in ("default", workspace.pointer)
-            if not was_switched and not was_pinned:
-                raise AgentMemoryError(
-                    f"this server was working in the engagement {last.engagement.name}, which was purged or has lost "
-                    f"its marker; restart the server if its notes should go to {workspace.engagement.name} instead"
-                )
+        if self._last and _has_lost_engagement(self._last, workspace):
+            raise AgentMemoryError(
+                f"this server was working in the engagement {self._last.engagement.name}, which was purged or has "
+                f"lost its marker; restart the server if its notes should go to {workspace.engagement.name} instead"
+            )
         self._last = workspace
         return workspace
 
@@ -11929,6 +12193,9 @@ class Server:
             with contextlib.suppress(ValueError, RecursionError):  # valid JSON that we refuse: the client awaits its id
                 return ProtocolError(str(error), code=INVALID_PARAMS).reply(_request_id(json.loads(line)))
             return ProtocolError(str(error), code=PARSE_ERROR).reply(None)
+        if isinstance(message, list) and len(message) > MAX_BATCH:
+            limit = f"the batch is over the limit of {MAX_BATCH} messages; split it"
+            return ProtocolError(limit, code=INVALID_REQUEST).reply(None)
         if isinstance(message, list) and message:  # a batch, as revision 2025-03-26 allows
             return list(filter(None, map(self._answer_message, message)))
         return self._answer_message(message)
@@ -12096,7 +12363,7 @@ def parse_arguments(command: Command, words: list[str]) -> Json:
 
 def read_document(path: str) -> Any:
     try:
-        return parse_json(decode(read_input(path)))
+        return parse_json(decode(read_stdin() if path == "-" else read_bytes(user_path(path))))
     except ParseError as error:
         raise AgentMemoryError(f"{'stdin' if path == '-' else path}: {error}") from None
 

@@ -159,3 +159,52 @@ class CopiesBySyncTools(Case):
         self.ok("forget", "a", "--yes")
         self.ok("doctor", "--fix")
         self.assertEqual([read(path) for path in theirs], ["Mine."] * 3)
+
+
+class OnlyThatText(Case):
+    def type_note(self, name, text):
+        return put(self.store / "notes" / name, text)
+
+    def test_files_that_are_only_named_like_the_index_stay(self):
+        self.write(note("a"))
+        mine = [put(self.store / name, "Mine.") for name in ("index.dbml", "photo-index.db", "index.db-howto.md")]
+        self.ok("forget", "a", "--yes")
+        self.ok("doctor", "--fix")
+        self.assertEqual([path for path in mine if not path.exists()], [])
+
+    def test_a_page_about_conflicts_is_no_conflict_copy(self):
+        self.type_note("Git.md", "Marmalade.")
+        other = self.type_note("Git (resolving conflicts).md", "Walnut.")
+        self.ok("forget", "git", "--yes")
+        self.assertEqual((self.traces_of("marmalade"), other.exists()), ([], True))
+
+    def test_history_that_differs_only_in_an_address_stays(self):
+        self.type_note("a.md", "# Deploy\n\nUse 10.0.1.5")
+        self.type_note("b.md", "# Deploy\n\nUse 10.0.7.9")
+        self.write({"id": "b", "body": "Rewritten."})
+        self.ok("forget", "a", "--yes")
+        self.assertEqual((len(self.traces_of("10.0.7.9")), self.traces_of("10.0.1.5")), (1, []))
+
+    def test_two_pages_of_one_name_are_still_two_when_both_are_archived(self):
+        self.type_note("api/setup.md", "Marmalade.")
+        self.type_note("web/setup.md", "Walnut.")
+        for _ in range(2):
+            self.ok("archive", "setup")
+        self.assertIn("different notes", self.refused("forget", "setup", "--yes")["error"])
+
+    def test_an_editors_backup_is_named(self):
+        self.write(note("a"))
+        backup = self.type_note("decision/a.md.orig", "Body of a.")
+        self.assertIn(str(backup), self.ok("forget", "a", "--yes")["warnings"][0])
+
+    @posix_only
+    def test_nothing_goes_behind_a_linked_history_or_a_link_inside_a_vault(self):
+        self.write(note("a"))
+        vault = put(self.home / "vault" / "page.md", "Walnut.").parent
+        (vault / "p.md").symlink_to(put(self.home / "p.md", "Marmalade."))
+        (self.store / "notes" / "vault").symlink_to(vault)
+        (self.store / "history").mkdir()
+        (self.store / "history" / "a").symlink_to(vault)
+        self.refused("forget", "p", "--yes")
+        self.ok("forget", "a", "--yes")
+        self.assertEqual(sorted(path.name for path in vault.iterdir()), ["p.md", "page.md"])

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from support import Case, note, put, snapshot
+from support import Case, note, put, read, snapshot
 from test_mcp import HANDOFF
 
 TOKEN = "ghp_" + "k3J9x" * 7 + "Q"
@@ -274,3 +274,37 @@ class WorkingState(Case):
         before = snapshot(self.home / ".agents" / "handoffs")
         self.assertNotIn(IP, self.text("context") + self.text("handoff", "show"))
         self.assertEqual(snapshot(self.home / ".agents" / "handoffs"), before)
+
+
+class SentBack(Case):
+    TYPED = "---\naliases: [10.0.1.5, 10.0.1.6]\n---\nUse 10.0.1.5\nUse 10.0.1.6\nTpyo\n"
+
+    def setUp(self):
+        super().setUp()
+        self.path = put(self.store / "notes" / "a.md", self.TYPED)
+        self.shown = self.node("a")
+
+    def test_masked_lines_and_items_keep_their_text_when_others_change(self):
+        body = self.shown["body"].replace("Tpyo", "Typo")
+        reply = self.write({"id": "a", "body": body, "aliases": [*self.shown["aliases"], "new"]})
+        self.assertIn("Use 10.0.1.5\nUse 10.0.1.6\nTypo\n", read(self.path))
+        self.assertEqual((read(self.path).count("10.0.1."), reply["warnings"]), (4, []))
+
+    def test_changing_a_masked_line_says_that_the_placeholder_was_saved(self):
+        (warning,) = self.write({"id": "a", "body": self.shown["body"].replace("Use", "Try")})["warnings"]
+        self.assertIn("placeholder", warning)
+
+    def test_another_address_is_a_change_though_it_is_masked_alike(self):
+        self.write({"id": "a", "body": "Use 10.0.9.8\nUse 10.0.9.9\nTpyo"})
+        self.assertNotIn("Use 10.0.", read(self.path))
+
+    def test_undoing_a_hand_edit_says_that_the_version_is_masked(self):
+        put(self.path, self.TYPED.replace("Tpyo", "Junk"))
+        self.assertIn("placeholder", self.ok("restore", "a", "--version", "1")["warnings"][0])
+        self.assertEqual(len(self.traces_of("Use 10.0.1.5", self.store / "history")), 1)
+
+    def test_a_credential_that_yaml_folded_is_scrubbed_without_touching_the_body(self):
+        body = "日本語の文章です。\n".encode("shift_jis")
+        put(self.path, b"---\nsource: >\n  password:\n  hunter2Xyz9\n---\n" + body)
+        self.ok("doctor", "--fix")
+        self.assertEqual((self.traces_of("hunter2Xyz9"), self.path.read_bytes().endswith(body)), ([], True))

@@ -123,3 +123,23 @@ class CopiedToASecondHome(Case):
         for command in ("remember Marmalade --type constraint", "setup", "compact", "uninstall"):
             self.ok(*command.split(), **self.there)
         self.assert_first_home_is(before)
+
+
+class ASkillOutsideTheHome(Case):
+    def setUp(self):
+        super().setUp()
+        self.skill = put(self.scratch / "skills" / "SKILL.md", "---\ndescription: Mine\n---\n")
+
+    def test_it_is_written_only_once_init_has_named_it_in_this_home(self):
+        self.configure(skillPaths=[str(self.skill)])
+        self.assertIn("init --skills", self.ok("compact")["warnings"][0])
+        self.assertIn("Mine", read(self.skill))
+        self.ok("init", "--skills", self.skill)
+        self.assertIn("0 notes", read(self.skill))
+
+    def test_it_follows_a_store_that_moves_within_the_home(self):
+        self.ok("init", "--skills", self.skill)
+        moved = {"AGENT_MEMORY_HOME": self.store.rename(self.home / "synced")}
+        self.ok("setup", env=moved)
+        self.write(note("a"), env=moved)
+        self.assertIn("1 note,", read(self.skill))

@@ -21,7 +21,7 @@ from support import OUTER_ENVIRONMENT, WINDOWS, Case, put, remove_tree
 from test_redaction import made_up
 
 FIRST = int(OUTER_ENVIRONMENT.get("SEQUENCE_FIRST", 0))
-USUAL_SEEDS = 6
+USUAL_SEEDS = 8
 SEEDS = int(OUTER_ENVIRONMENT.get("SEQUENCE_SEEDS", USUAL_SEEDS))
 LENGTH = 80
 DAY = 24 * 60 * 60
@@ -197,8 +197,13 @@ class Sequence:
     # The rules.
 
     def may_supersede(self, by, id):
-        """Never a linked page; and a repository's note reaches only the notes of that repository."""
-        return id not in LINKED_IDS and (not self.notes[by].repos or self.notes[by].repos & self.notes[id].repos)
+        """Never a linked page."""
+        return id not in LINKED_IDS and self.speaks_for(by, id)
+
+    def speaks_for(self, by, id):
+        """A global note, or one of every repository that the other is of."""
+        ours, theirs = self.notes[by].repos, self.notes[id].repos
+        return not ours or (bool(theirs) and ours >= theirs)
 
     def claimants(self, id):
         return {by for by, note in self.notes.items() if id in note.claims and self.may_supersede(by, id)}
@@ -209,7 +214,7 @@ class Sequence:
         for other in reached:
             note = self.notes.get(other)
             if note and note.archived:
-                reached += sorted((self.claimants(other) | note.merged_into | note.superseded_by) - {*reached, id})
+                reached += sorted((self.claimants(other) | note.merged_into) - {*reached, id})
         return {other for other in reached if other in self.notes and not self.notes[other].archived}
 
     def revive(self, id):
@@ -344,8 +349,7 @@ class Sequence:
             return False
         as_field = {"id": by, "supersedes": id, "edges": []}
         as_edge = {"id": by, "supersedes": None, "edges": [{"rel": "supersedes", "dst": id}]}
-        repos = self.notes[by].repos
-        is_refused = bool(repos) and not repos & self.notes[id].repos and not self.notes[id].archived
+        is_refused = not self.speaks_for(by, id) and not self.notes[id].archived
         self.run("write", ok=not is_refused, from_json=self.rng.choice([as_field, as_edge]))
         if is_refused:
             self.tally["claim refused"] += 1
@@ -363,7 +367,8 @@ class Sequence:
         texts = [self.indexed.get(id), id in self.notes and self.notes[id].text]
         if not original or original.text.marker in [text.marker for text in texts if text]:
             return False
-        make = self.write if original.text == original.text.masked() else self.type_by_hand
+        is_plain = original.text == original.text.masked() and MASKS[IP] not in original.text.body
+        make = self.write if is_plain else self.type_by_hand
         make(id, original.text, original.type)
         for step in [self.compact, self.forget][: self.rng.choice([0, 0, 1, 1, 2])]:  # while they are still alike
             self.check()
@@ -471,14 +476,20 @@ class Sequence:
             chain += [twin for twin, note in self.notes.items() if keeper in note.merged_into and twin not in chain]
         gone = {id} | {twin for twin in chain[1:] if self.notes[twin].text.marker in markers}
         self.tally["twin erased"] += len(gone) - 1
+        # Where the erased notes had a text only masked, its address cannot be compared, so other notes keep theirs.
+        whole = [text for owner, text in held if owner == id] + [self.notes[twin].text for twin in gone - {id}]
+        only_masked = markers - {text.marker for text in whole if IP in text.body}
+        twins = {each.id for each in self.versions.values() if ids_after("merged_into", each.data) & gone}
         self.notes = {other: note for other, note in self.notes.items() if other not in gone}
 
         def stays(owner, text):
+            if text.marker in only_masked and IP in text.body and owner not in twins:
+                return True
             return text.marker not in markers or (owner in self.notes and self.notes[owner].text.marker == text.marker)
 
         self.versions = {path: version for path, version in self.versions.items() if stays(version.id, version.text)}
         self.owed = [(owner, text) for owner, text in self.owed if stays(owner, text)]
-        self.forgotten |= markers - {note.text.marker for note in self.notes.values()}
+        self.forgotten |= markers - {each.text.marker for each in [*self.notes.values(), *self.versions.values()]}
         return self.assert_unclaimed(gone)
 
     def compact(self):

@@ -35,8 +35,8 @@ WRITES_NOTES = r".*\.(write_note|move_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
     "GitCache Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files refresh_digest "
-    "write_routing Threads state_folder write_checkpoint write_progress import_notes export_notes use_engagement "
-    "purge_engagement write_view".split()
+    "write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes export_notes "
+    "use_engagement purge_engagement write_view".split()
 )
 
 

@@ -33,18 +33,18 @@ class OneHandoffIdInTwoRepositories(Case):
 
     def test_the_first_text_outlasts_further_writes(self):
         self.hand_off(self.repo("web"), "Second", "Third", "Fourth")
-        self.assertTrue(self.traces_of("marmalade", self.folder))
+        self.assertTrue(self.traces_of("marmalade"))
 
     def test_a_repository_of_the_same_name_is_another(self):
         self.hand_off(self.repo("elsewhere/api"), "Second", "Third")
-        self.assertTrue(self.traces_of("marmalade", self.folder))
+        self.assertTrue(self.traces_of("marmalade"))
 
     def test_taking_turns_loses_no_text_that_the_other_left(self):
         web = self.repo("web")
         self.hand_off(web, "Walnut")
         self.hand_off(self.api, "Quince")
         self.hand_off(web, "Fourth", "Fifth")
-        lost = [word for word in ("marmalade", "walnut", "quince") if not self.traces_of(word, self.folder)]
+        lost = [word for word in ("marmalade", "walnut", "quince") if not self.traces_of(word)]
         self.assertEqual(lost, [])
 
     def test_the_kept_text_is_not_listed_as_a_thread(self):
@@ -109,3 +109,39 @@ class Checkpoints(Case):
         os.utime(ahead, (YEAR_2037, YEAR_2037))
         self.checkpoint("Second")
         self.assertEqual(self.shown(), ["Second"])
+
+
+class WhatIsAlreadyThere(Case):
+    def hand_off(self, **fields):
+        return self.ok("handoff", "write", "--from-json", "-", stdin={**HANDOFF, **fields})
+
+    def test_no_text_of_a_handoff_is_lost_wherever_it_was_written(self):
+        words = ["marmalade", "walnut", "quince", "medlar"]
+        for word in words:
+            self.hand_off(next_action=word)
+        self.assertEqual([word for word in words if not self.traces_of(word)], [])
+
+    def test_a_hand_edit_is_kept_when_the_same_handoff_is_sent_again(self):
+        path = Path(self.hand_off()["path"])
+        put(path, path.read_bytes().replace(b"status:", b"owner: marmalade\nstatus:"))
+        self.hand_off()
+        self.assertTrue(self.traces_of("marmalade"))
+
+    def test_a_list_of_threads_that_a_crash_has_zeroed_is_made_anew(self):
+        index = put(self.home / ".agents" / "handoffs" / "index.md", bytes(99))
+        self.hand_off()
+        self.assertIn(b"| move-orders |", index.read_bytes())
+
+    def test_a_checkpoint_goes_to_a_days_file_and_not_to_one_that_someone_named(self):
+        repo = self.repo(files={"Sessions/checkpoints/2fa-rollout-checkpoint.md": "# Theirs\n"})
+        self.ok("checkpoint", "--from-json", "-", stdin={"done": ["Marmalade"]}, cwd=repo)
+        self.assertEqual(repo.git("status", "--porcelain", "-uno"), "")
+        self.assertIn("Marmalade", self.text("context", cwd=repo))
+
+    @posix_only
+    def test_a_credential_behind_a_linked_handoffs_folder_is_named_and_left(self):
+        page = put(self.home / "vault" / "wifi.md", "password=hunter2Xy9\n")
+        (self.home / ".agents").mkdir()
+        (self.home / ".agents" / "handoffs").symlink_to(page.parent)
+        self.assertRegex(str(self.refused("doctor", "--fix")["checks"]), r"wifi\.md holds a secret; take it out")
+        self.assertEqual(page.read_bytes(), b"password=hunter2Xy9\n")
