@@ -98,6 +98,7 @@ import contextlib
 import functools
 import json
 import math
+import operator
 import os
 import re
 import sqlite3
@@ -119,20 +120,29 @@ if TYPE_CHECKING:
 else:
 
     class NamedTupleType(type):
-        """Turns the class syntax of `typing.NamedTuple` into a `collections.namedtuple`."""
-
         def __new__(cls, name, bases, body):
-            if not bases:
-                return super().__new__(cls, name, bases, body)
-            fields = list(body["__annotations__"])
-            defaults = [body.pop(field) for field in fields if field in body]
-            result = collections.namedtuple(name, fields, defaults=defaults)
-            for key, value in body.items():
-                setattr(result, key, value)
-            return result
+            fields = tuple(body.get("__annotations__", ()))
+            defaults = {field: body[field] for field in fields if field in body}
+            getters = {field: property(operator.itemgetter(position)) for position, field in enumerate(fields)}
+            tables = {"__slots__": (), "_fields": fields, "_field_defaults": defaults}
+            return super().__new__(cls, name, bases, {**body, **getters, **tables})
 
-    class NamedTuple(metaclass=NamedTupleType):
-        pass
+    class NamedTuple(tuple, metaclass=NamedTupleType):
+        """What we use of `typing.NamedTuple`. `collections.namedtuple` compiles code for each class: 6 ms a call."""
+
+        _make = classmethod(tuple.__new__)
+
+        def __new__(cls, *values, **named):
+            if named or len(values) != len(cls._fields):
+                rest = cls._fields[len(values) :]
+                values += tuple([named.pop(name) if name in named else cls._field_defaults[name] for name in rest])
+                if named or len(values) != len(cls._fields):
+                    raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
+            return tuple.__new__(cls, values)
+
+        def _replace(self, **changes):
+            values = tuple(map(changes.pop, self._fields, self))
+            return type(self)(*values, **changes)  # what is left of them is unknown, and is refused
 
     def cast(kind, value):
         return value
@@ -4067,7 +4077,8 @@ CREATE TABLE problem(root TEXT, path TEXT, kind TEXT, message TEXT, PRIMARY KEY(
 CREATE TABLE note(number INTEGER PRIMARY KEY, root TEXT, id TEXT, degree INT, type TEXT, type_order INT, archived INT,
     scope TEXT, owners TEXT, importance INT, updated TEXT, seen TEXT, size INT, captured_sha TEXT, title TEXT,
     UNIQUE(id, root));
-CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id);
+CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id, root, type, scope, owners);
+CREATE INDEX note_degree ON note(archived, degree DESC);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
 CREATE TABLE link(id TEXT, outward INT, rel TEXT, other TEXT, root TEXT, PRIMARY KEY(id, outward, rel, other, root))
     WITHOUT ROWID;
@@ -4353,7 +4364,7 @@ def empty_index(path: str) -> None:
 MAX_SQL_VALUES = 500  # SQLite 3.26 takes 999 in one statement
 ORDERS = {
     "tree": "archived, type_order, degree DESC",
-    "worth": "archived, type_order > 0 OR archived, degree DESC, type_order",  # active constraints come first
+    "connected": "archived, degree DESC, type_order",
     "degree": "degree DESC, importance DESC, updated DESC",
     "recent": "updated DESC",
     "importance": "importance DESC, updated DESC",
@@ -8736,8 +8747,9 @@ def tree_of(session: Session, repo: str | None = None, all: bool = False, all_re
     if len(every_line) < cap:
         shown = catalogue.outlines(within)
     else:  # every constraint, then the active and best connected. The heading and the last line are lines too
-        constraints = catalogue.count(Filter(owner, ["constraint"]))
-        shown = sorted(catalogue.outlines(within, "worth", max(cap - 2, constraints)), key=tree_order)
+        constraints = catalogue.outlines(Filter(owner, ["constraint"]))
+        connected = catalogue.outlines(within, "connected", cap)
+        shown = sorted(unique(constraints + connected)[: max(cap - 2, len(constraints))], key=tree_order)
         kept = {row.ref for row in shown}
         omitted = [{"id": note_id, "type": type} for root, note_id, type in every_line if (root, note_id) not in kept]
     is_here = owner is not None and owner == checkout.ref

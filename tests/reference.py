@@ -79,7 +79,7 @@ def setting_key(name):
 
 
 def settings():
-    defaults = {setting_key(name): value for name, value in agent_memory.Limits()._asdict().items()}
+    defaults = {setting_key(name): value for name, value in agent_memory.Limits._field_defaults.items()}
     rows = [(f"`{key}`", str(default), SETTINGS[key]) for key, default in defaults.items()]
     return table(("Key", "Default", "Meaning"), rows)
 
