@@ -4087,7 +4087,7 @@ CREATE INDEX label_number ON label(number)
 """
 FULL_TEXT_TABLE = "CREATE VIRTUAL TABLE words USING fts5(head, body, tokenize='porter unicode61')"
 # A new release may read or redact files differently, so it starts a new index. The lowest bit says FTS5.
-INDEX_VERSION = crc32((__version__ + SCHEMA).encode()) >> 2 << 1
+INDEX_VERSION = crc32(f"{__version__} {Note._fields} {SCHEMA}".encode()) >> 2 << 1
 # The index has the only copy of text that an editor overwrote, and a server of release 1.0.0 that is still running
 # would erase an index it does not know. It spares one that has its version number and whose table `file` fails
 # with "readonly"; it then indexes in memory.
