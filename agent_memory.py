@@ -1850,6 +1850,10 @@ def _replaced(text: str, findings: Iterable[Finding]) -> str:
     return "".join(pieces) + text[position:]
 
 
+def placeholder_count(value: object) -> int:
+    return sum(text.count("<redacted:") for text in strings_in(value))
+
+
 def redacted_kinds(text: str) -> set[str]:
     return set(regex(r"<redacted:([^>]*)>").findall(text)) if is_redacted(text) else set()
 
@@ -2301,7 +2305,11 @@ NOTE_ENDINGS = (".md", ".MD", ".Md", ".markdown")
 ARCHIVE_FOLDER = "notes/archive"
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
-CONFLICT_COPY_MARK = r"(?i) ?\((?:[^()]*conflicted copy[^()]*|(?:case )?conflict(?: \d[^()]*)?)\)|\.sync-conflict-.*"
+# As sync tools put it: `(conflict)`, `(conflicted copy)`, or the word beside a date. `(resolving conflicts)` is none.
+CONFLICT_COPY_MARK = (
+    r"(?i) ?\((?:(?:case )?conflict(?:ed)?(?: \d+)?|[^()]*conflict(?:ed copy|[^()]*\d{4}-\d\d)[^()]*)\)"
+    r"|\.sync-conflict-.*"
+)
 
 
 class Parsed(NamedTuple):
@@ -2647,7 +2655,7 @@ class Patch(NamedTuple):
 
     values: Note
     given: frozenset[str]
-    was_redacted: bool = False  # if not, a placeholder in it can only be one that was shown and sent back
+    redacted: frozenset[str]  # those in which something was replaced just now, so that they are no mere echo
 
     def setting(self, **values: object) -> Patch:
         return self._replace(values=with_values(self.values, values), given=self.given.union(values))
@@ -2656,33 +2664,34 @@ class Patch(NamedTuple):
         return with_values(note, {name: getattr(self.values, name) for name in self.given})
 
 
-def unmasked(note: Note, stored: Note, shown: Note, redact: Redactor) -> Note:
-    """`note` with what `stored` really says, wherever it only repeats a value, item or line that was shown masked."""
+def unmasked(note: Note, patch: Patch, stored: Note, shown: Note, redact: Redactor) -> Note:
+    """`note` with what `stored` really says, wherever the patch only sends back what was shown masked."""
     values: dict[str, object] = {}
-    for name, value, real, masked_value in zip(Note._fields, note, stored, shown):
-        if real == masked_value:
+    for name in patch.given - patch.redacted:
+        sent, real = getattr(note, name), getattr(stored, name)
+        if real == getattr(shown, name):
             continue
-        if value == masked_value:
+        if sent == getattr(shown, name):
             values[name] = real
-        elif isinstance(value, str) and isinstance(real, str):
-            values[name] = "\n".join(_with_originals(value.split("\n"), real.split("\n"), redact))
-        elif isinstance(value, tuple) and isinstance(real, tuple):
-            items = [item for item in value if isinstance(item, str)]
-            originals = [item for item in real if isinstance(item, str) and redact(item) in items]
-            if originals:  # several may have been shown as one
-                values[name] = tuple(unique([*_with_originals(items, originals, redact), *originals]))
+        elif isinstance(sent, str) and isinstance(real, str):
+            originals = _by_masked_form(real.split("\n"), redact)
+            # Of lines that are shown alike, nothing tells which one is meant.
+            certain = {masked_line: lines[0] for masked_line, lines in originals.items() if len(lines) == 1}
+            values[name] = "\n".join(certain.get(line, line) for line in sent.split("\n"))
+        elif isinstance(sent, tuple) and all(isinstance(item, str) for item in real):
+            originals = _by_masked_form(real, redact)
+            values[name] = tuple(unique(each for item in sent for each in originals.get(item, [item])))
     return with_values(note, values)
 
 
-def _with_originals(parts: Iterable[str], originals: Iterable[str], redact: Redactor) -> Iterator[str]:
+def _by_masked_form(texts: Iterable[str], redact: Redactor) -> dict[str, list[str]]:
     """Only addresses come back. A credential is not written anew."""
-    waiting: dict[str, list[str]] = {}
-    for original in originals:
-        shown = redact(original)
+    originals: dict[str, list[str]] = {}
+    for text in unique(texts):
+        shown = redact(text)
         if redacted_kinds(shown).issubset(ADDRESS_KINDS):
-            waiting.setdefault(shown, []).append(original)
-    for part in parts:
-        yield waiting[part].pop(0) if waiting.get(part) else part
+            originals.setdefault(shown, []).append(text)
+    return originals
 
 
 def _oversize(given: Given) -> dict[str, str]:
@@ -2724,7 +2733,8 @@ def read_patch(record: Given, redact: Redactor, tally: Tally) -> tuple[Patch, di
     note = with_values(BLANK, values)
     if note.id and without_links_to(note, [note.id]) != note:
         faults["links"] = "a note cannot link to or supersede itself; remove that edge"
-    return Patch(note, frozenset(values), bool(tally)), faults
+    redacted = [name for name in values if tally and placeholder_count(values[name]) > placeholder_count(given[name])]
+    return Patch(note, frozenset(values), frozenset(redacted)), faults
 
 
 def _redacted_values(given: Given, redact: Redactor, tally: Tally) -> tuple[dict[str, object], dict[str, str]]:
@@ -3742,14 +3752,22 @@ def _sweep_root(root: Root, found: dict[Root, Stamps], entered: list[str]) -> No
             place = root.file(path)
             if not link_target(place):
                 folders.append(path)
-            elif any(is_inside(place, other) or is_inside(other, place) for other in entered):
-                stamps.pop(path, None)
             elif path in stamps:
-                found[root.linked(path)] = {path: stamps.pop(path)}
+                stamp = stamps.pop(path)
+                if not _is_swept(os.path.realpath(place), entered):
+                    found[root.linked(path)] = {path: stamp}
+            elif any(is_inside(place, other) or is_inside(other, place) for other in entered):
+                continue
             elif path == ARCHIVE_FOLDER:  # only the program puts notes there, wherever the user keeps it
                 folders.append(path)
             else:
                 _sweep_root(root.linked(path), found, [*entered, place])
+
+
+def _is_swept(file: str, folders: Iterable[str]) -> bool:
+    """Whether a file is found as a note in one of these folders, so that a link to it adds nothing."""
+    paths = [os.path.relpath(file, os.path.realpath(folder)) for folder in folders if is_inside(file, folder)]
+    return file.endswith(NOTE_ENDINGS) and any(f"{os.sep}." not in os.sep + path for path in paths)
 
 
 def _sweep_folder(root: Root, folder: str, stamps: Stamps) -> list[str]:
@@ -3931,8 +3949,9 @@ def is_copy(file: Stored, other: Stored) -> bool:
         return True
     if not file.states_id or not other.states_id:
         return False
-    were_both_filed = all(each.path == usual_path(each.note) for each in (file, other))  # by the program
-    return were_both_filed or (bool(file.note.created) and file.note.created == other.note.created)
+    if file.note.created and other.note.created:
+        return file.note.created == other.note.created
+    return all(each.path == usual_path(each.note) for each in (file, other))  # the program filed both
 
 
 def preferred(files: Sequence[Stored], changed_at: Callable[[Stored], float]) -> Stored:
@@ -4857,8 +4876,8 @@ READER_WAIT_SECONDS = 0.5
 EXPLICIT_CAUSES = ("write", "restore", "confirm")  # someone named the note and means to change its file
 # What a sync tool calls its copy of a file that is made from notes, and how such a file starts.
 DERIVED_COPIES = (
-    (r"(?i)(copy of )?index\b.*\.db.*", b"SQLite format 3\0"),
-    (r"(?i)(copy of )?index\b.*\.db-(journal|wal|shm)", b""),
+    (r"(?i)(copy of )?index(?![a-z]).*\.db.*", b"SQLite format 3\0"),
+    (r"(?i)(copy of )?index(?![a-z]).*\.db-(journal|wal|shm)", b""),
     (r"(?i).*routing.*\.md", b"# Routing\n\nLong-term memory: "),
     (r"(?i).*view.*\.html", b'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"'),
 )
@@ -6393,7 +6412,9 @@ def write_routing(session: Session) -> DigestReply:
     reply = refresh_digest(session, digest_paths(workspace))
     for path in digest_files(workspace).unapproved(workspace.home):
         advice = f"if it is yours, run `agent-memory init --skills {shell_word(path)}`"
-        session.warnings.append(f"{path} is outside this home, so its digest was not refreshed; {advice}")
+        session.warnings.append(
+            f"{path} is outside this home, so its digest may still name old or erased notes; {advice}"
+        )
     lines = [f"# Routing\n\n{reply['digest']}\n\nMade by `setup`, `index` and `compact`; edits are overwritten.\n"]
     for row in session.catalogue.outlines(EVERY_NOTE):
         lines.append("- " + tree_line(row.type, row.id, row.title, row.archived).replace("<", "\\<"))
@@ -6808,16 +6829,14 @@ def records_in(document: object) -> list[object]:
 def patched(session: Session, patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
     if not previous:
         return placed(patch.applied_to(BLANK), patch, None, home)
-    note = patch.applied_to(previous.note)
-    if not patch.was_redacted:
-        note = unmasked(note, previous.note, previous.shown, session.redact)
+    note = unmasked(patch.applied_to(previous.note), patch, previous.note, previous.shown, session.redact)
     session.warnings += placeholder_warnings(note, previous)
     return placed(note, patch, previous.note, home)
 
 
 def placeholder_warnings(note: Note, previous: Stored) -> list[str]:
     has_masked_text = previous.note.text() != previous.shown.text()
-    if has_masked_text and note.text().count("<redacted:") > previous.note.text().count("<redacted:"):
+    if has_masked_text and placeholder_count(note.text()) > placeholder_count(previous.note.text()):
         return [
             f"{note.id} now has a placeholder where its file had what someone typed; `history` has the earlier text"
         ]
@@ -11383,7 +11402,7 @@ def _working_state_with_credentials(workspace: Workspace, credentials: Redactor)
     found = {}
     for folder in (workspace.handoffs, workspace.path("checkpoints"), workspace.path("progress")):
         for path in files_under(folder):
-            if path.endswith(".md") and credentials.find(read_text(path)):
+            if credentials.find(read_text(path)):
                 found[path] = bool(link_target(folder) or link_target(path))
     return found
 

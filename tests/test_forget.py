@@ -178,6 +178,21 @@ class OnlyThatText(Case):
         self.ok("forget", "git", "--yes")
         self.assertEqual((self.traces_of("marmalade"), other.exists()), ([], True))
 
+    def test_other_sync_tools_copies_go_too(self):
+        self.type_note("plan.md", "Marmalade.")
+        for mark in ("conflicted", "SFConflict laptop 2026-01-01-12-00-00", "# Edit conflict 2026-01-01 abc #"):
+            self.type_note(f"plan ({mark}).md", f"Marmalade, {mark}.")
+        self.ok("tree")
+        put(self.store / "index_conflict-20260101-1200.db", (self.store / "index.db").read_bytes())
+        self.ok("forget", "plan", "--yes")
+        self.assertEqual(self.traces_of("marmalade"), [])
+
+    def test_notes_that_two_machines_made_under_one_id_are_two(self):
+        for type, day in (("decision", "2026-01-01"), ("fact", "2026-02-02")):
+            self.type_note(f"{type}/setup.md", f"---\nid: setup\ncreated: {day}\n---\nA {type} of its own.")
+        self.ok("forget", "notes/decision/setup.md", "--yes")
+        self.assertEqual(self.node("setup")["body"], "A fact of its own.")
+
     def test_history_that_differs_only_in_an_address_stays(self):
         self.type_note("a.md", "# Deploy\n\nUse 10.0.1.5")
         self.type_note("b.md", "# Deploy\n\nUse 10.0.7.9")

@@ -70,6 +70,13 @@ class Freshness(HandEdits):
         self.assertIn("melon", read(target))
         self.assertEqual(self.ok("tree")["total"], 2)
 
+    @posix_only
+    def test_a_link_to_a_file_in_the_store_is_a_note_unless_that_file_is_one(self):
+        for name, target in (("draft.md", ".drafts/x.md"), ("text.md", "y.txt"), ("again.md", "z.md")):
+            file = self.place(target, "apple")
+            (self.store / "notes" / name).symlink_to(file)
+        self.assertCountEqual(self.found("apple"), ["draft", "text", "z"])
+
 
 class Reading(HandEdits):
     def test_encodings_and_line_ends(self):

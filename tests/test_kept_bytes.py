@@ -277,7 +277,7 @@ class WorkingState(Case):
 
 
 class SentBack(Case):
-    TYPED = "---\naliases: [10.0.1.5, 10.0.1.6]\n---\nUse 10.0.1.5\nUse 10.0.1.6\nTpyo\n"
+    TYPED = "---\naliases: [10.0.1.5, 10.0.1.6]\n---\nUse 10.0.1.5\nAvoid 10.0.1.6\nTpyo\n"
 
     def setUp(self):
         super().setUp()
@@ -287,15 +287,24 @@ class SentBack(Case):
     def test_masked_lines_and_items_keep_their_text_when_others_change(self):
         body = self.shown["body"].replace("Tpyo", "Typo")
         reply = self.write({"id": "a", "body": body, "aliases": [*self.shown["aliases"], "new"]})
-        self.assertIn("Use 10.0.1.5\nUse 10.0.1.6\nTypo\n", read(self.path))
+        self.assertIn("Use 10.0.1.5\nAvoid 10.0.1.6\nTypo\n", read(self.path))
         self.assertEqual((read(self.path).count("10.0.1."), reply["warnings"]), (4, []))
 
     def test_changing_a_masked_line_says_that_the_placeholder_was_saved(self):
         (warning,) = self.write({"id": "a", "body": self.shown["body"].replace("Use", "Try")})["warnings"]
         self.assertIn("placeholder", warning)
 
+    def test_a_line_never_gets_the_address_of_another_that_is_masked_alike(self):
+        put(self.path, "Staging\nhost 10.0.1.5\nProduction\nhost 10.0.2.9\n")
+        reply = self.write({"id": "a", "body": self.node("a")["body"].split("\n", 2)[2]})
+        self.assertEqual(("10.0.1.5" in read(self.path), "placeholder" in reply["warnings"][0]), (False, True))
+
+    def test_a_redaction_in_one_field_leaves_the_others_that_were_sent_back(self):
+        self.write({"id": "a", "title": "Hosts beside 10.0.9.9", "body": self.shown["body"]})
+        self.assertIn("Use 10.0.1.5\nAvoid 10.0.1.6\n", read(self.path))
+
     def test_another_address_is_a_change_though_it_is_masked_alike(self):
-        self.write({"id": "a", "body": "Use 10.0.9.8\nUse 10.0.9.9\nTpyo"})
+        self.write({"id": "a", "body": "Use 10.0.9.8\nAvoid 10.0.9.9\nTpyo"})
         self.assertNotIn("Use 10.0.", read(self.path))
 
     def test_undoing_a_hand_edit_says_that_the_version_is_masked(self):
