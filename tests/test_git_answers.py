@@ -69,7 +69,7 @@ class Remotes(WithGit):
         self.url, self.mirror = self.api.path.as_posix(), (self.scratch / "mirror").as_posix()
 
     def assert_remote_is(self, url, visible):
-        self.assertEqual(self.other.git("ls-remote", "--get-url", "origin"), url)
+        self.assertEqual(os.path.abspath(self.other.git("ls-remote", "--get-url", "origin")), os.path.abspath(url))
         self.assertEqual([line["id"] for line in self.ok("tree", cwd=self.other)["lines"]], visible)
 
     def test_of_several_urls_the_first_counts(self):
