@@ -5886,7 +5886,7 @@ GROUPS = (SAVE, FIND, CARRY, UPKEEP, MOVE, INSTALL)
 class Param:
     """One argument. `--name` is a flag and `NAME` a positional; `[NAME]` may be left out.
 
-    Kinds: flag, text, words (joined by spaces), texts (a list), count, document (JSON from a FILE).
+    Kinds: flag, text, words (joined by spaces), texts (a list), count, document (JSON).
     """
 
     def __init__(
@@ -6026,7 +6026,9 @@ def commands_in(group: str) -> list[Command]:
 
 
 ID = Param("ID", "text", "A note's id")
-FROM_JSON = Param("--from-json FILE", "document", "JSON input; - reads stdin", required=True)
+FROM_JSON = Param(
+    "--from-json JSON", "document", "The JSON itself, a file that holds it, or - for stdin", required=True
+)
 DRY_RUN = Param("--dry-run", "flag", "Show what would change, and change nothing")
 BUDGET = Param("--budget BYTES", "count", "The most text to return")
 ARCHIVED = Param("--include-archived", "flag", "Take in archived notes too")
@@ -12392,11 +12394,18 @@ def parse_arguments(command: Command, words: list[str]) -> Json:
         raise UsageError(f"{error}; usage: {usage_of(command)}") from None
 
 
-def read_document(path: str) -> Any:
+def read_document(value: str) -> Any:
+    """What `--from-json` is given: the JSON itself, a file's name, or - for stdin."""
+    name = "stdin" if value == "-" else value
     try:
-        return parse_json(decode(read_stdin() if path == "-" else read_bytes(user_path(path))))
+        if value == "-":
+            return parse_json(decode(read_stdin()))
+        if value.lstrip().startswith(("{", "[")) and not os.path.lexists(value):
+            name = "--from-json"
+            return parse_json(value)
+        return parse_json(decode(read_bytes(user_path(value))))
     except ParseError as error:
-        raise AgentMemoryError(f"{'stdin' if path == '-' else path}: {error}") from None
+        raise AgentMemoryError(f"{name}: {error}") from None
 
 
 def is_terminal(stream: TextIO | None) -> bool:

@@ -336,3 +336,24 @@ class Remember(Case):
     def test_blank_text_saves_nothing(self):
         self.assertNotEqual(self.cli("remember", "  ").code, 0)
         self.assertEqual(note_files(self), {})
+
+
+class Inline(Case):
+    def test_the_json_itself_is_an_argument(self):
+        body = "It's Müller → 東京, $HOME and `id`."
+        self.ok("write", "--from-json", json.dumps(note("a", body=body), ensure_ascii=False).replace("'", "\\u0027"))
+        self.ok("write", f"--from-json=\n {json.dumps([note('b', body='x' * 5000)])}")
+        self.assertEqual((self.node("a")["body"], len(self.node("b")["body"])), (body, 5000))
+
+    def test_handoffs_and_checkpoints_take_it_too(self):
+        self.ok("handoff", "write", "--from-json", '{"id": "t", "title": "Marmalade", "next_action": "Go"}')
+        self.ok("checkpoint", "--from-json", '{"done": ["Walnut"]}')
+        self.assertRegex(self.text("context"), r"(?s)Walnut.*Marmalade")
+
+    def test_a_file_of_such_a_name_comes_first(self):
+        put(self.cwd / "[draft].json", json.dumps(note("a")))
+        self.assertEqual(self.ok("write", "--from-json", "[draft].json")["written"][0]["id"], "a")
+
+    def test_a_fault_is_named_without_repeating_the_input(self):
+        error = self.refused("write", "--from-json", '{"id": "a", "body": "marmalade",}')["error"]
+        self.assertEqual(error, "--from-json: line 1: not valid JSON; remove the trailing comma")
