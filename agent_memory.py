@@ -7070,6 +7070,7 @@ def remember(
     tag: list[str] | None = None,
     importance: int | None = None,
     global_: bool = False,
+    alias: list[str] | None = None,
 ) -> WriteReply:
     if byte_size(text) > MAX_NOTE_BYTES:
         raise AgentMemoryError(f"the text is over the limit of {MAX_NOTE_BYTES // MIB} MiB; split it")
@@ -7085,7 +7086,7 @@ def remember(
         record["title"] = heading
     if global_:
         record["scope"] = "global"
-    record.update(given_only(type=type, title=title, tags=tag, importance=importance))
+    record.update(given_only(type=type, title=title, tags=tag, aliases=alias, importance=importance))
     return write_notes(session, [record])
 
 
@@ -7099,6 +7100,7 @@ command(
     Param("--title TITLE", "text", "Instead of the first sentence"),
     Param("--id ID", "text", "Instead of an id made from the title; updates that note if it exists"),
     Param("--tag TAG", "texts", "Instead of inferred tags"),
+    Param("--alias TEXT", "texts", "Other words for it, or a question that it answers"),
     IMPORTANCE,
     Param("--global", "flag", "True in every repository"),
     group=SAVE,
@@ -7618,6 +7620,7 @@ MAX_LISTED_CHANGES = 200
 MAX_KEYS = 100
 ITEM_KEYS = ("", "decision", "path", "approach", "constraint", "question", "step")  # these need no label
 PREVIOUS_ENDING = ".prev.md"
+LIST_THREADS = "`agent-memory handoff list` shows them"
 
 if TYPE_CHECKING:
 
@@ -7850,6 +7853,13 @@ class Threads:
         names = [name for name in list_folder(self.folder) if name.endswith(".md") and name[0] != "."]
         return [name.removesuffix(".md") for name in names if name != "index.md" and not name.endswith(PREVIOUS_ENDING)]
 
+    def require(self, name: str) -> str:
+        """The id of the thread that `name` means."""
+        thread_id = name.removesuffix(".md")
+        if thread_id not in self.ids():
+            raise AgentMemoryError(f"there is no handoff with id {name}; {LIST_THREADS}", suggestions=self.ids())
+        return thread_id
+
     def file(self, thread_id: str) -> str:
         return os.path.join(self.folder, f"{thread_id}.md")
 
@@ -7893,6 +7903,16 @@ class Threads:
         if os.path.exists(path) and _undated(read_text(path)) != _undated(text):  # a retry pushes nothing out
             self._keep_previous(thread_id, credentials)
         write_atomically(path, text.encode("utf-8", "replace"))
+        self._update_index(thread_id)
+
+    def close(self, thread_id: str) -> None:
+        """Mark a thread as done. The rest of its file stays as it is."""
+        path = self.file(thread_id)
+        entries = {"status": yaml_lines("status", "done"), "updated": yaml_lines("updated", timestamp())}
+        try:
+            replace_content(path, with_entries(verbatim(read_bytes(path)), entries).to_bytes())
+        except ParseError as error:
+            raise AgentMemoryError(f"{path}: {error}") from None
         self._update_index(thread_id)
 
     def _keep_previous(self, thread_id: str, credentials: Redactor) -> None:
@@ -8061,13 +8081,9 @@ command("handoff list", list_handoffs, render_threads, "List the threads", group
 def show_handoff(session: Session, id: str | None = None) -> WholeThread:
     """The named thread; else the latest open one, this repository's first."""
     threads = Threads(session.workspace, session.redact)
-    ids = threads.ids()
-    advice = "`agent-memory handoff list` shows them"
     if id:
-        thread_id = id.removesuffix(".md")
-        if thread_id not in ids:
-            raise AgentMemoryError(f"there is no handoff with id {id}; {advice}", suggestions=ids)
-    elif ids:
+        thread_id = threads.require(id)
+    elif threads.ids():
         latest = threads.latest_first()
 
         def remoteness(thread_id: str) -> tuple[bool, bool]:
@@ -8076,7 +8092,7 @@ def show_handoff(session: Session, id: str | None = None) -> WholeThread:
 
         thread_id = min(latest, key=remoteness)
     else:
-        raise AgentMemoryError(f"there is no handoff; {advice}", suggestions=[])
+        raise AgentMemoryError(f"there is no handoff; {LIST_THREADS}", suggestions=[])
     return {**threads.read(thread_id), "text": threads.text(thread_id)}
 
 
@@ -8100,6 +8116,30 @@ command(
     example="move-orders-to-queue",
 )
 tool("read_handoff", read_handoff, "Read a handoff, and the ids of all of them.", THREAD_ID)
+
+
+def close_handoff(session: Session, id: str) -> Thread:
+    threads = Threads(session.workspace, session.redact)
+    thread_id = threads.require(id)
+    if threads.read(thread_id)["status"] != "done":
+        threads.close(thread_id)
+    return threads.read(thread_id)
+
+
+def render_closed(reply: Thread) -> list[str]:
+    return [f"{reply['id']} is done"]
+
+
+command(
+    "handoff done",
+    close_handoff,
+    render_closed,
+    "Close a thread, and keep its text",
+    Param("ID", "text", "The thread"),
+    group=CARRY,
+    example="move-orders-to-queue",
+    writes=True,
+)
 
 
 def _thread_cards(thread_id: str, text: str) -> list[Card]:

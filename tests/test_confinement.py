@@ -105,6 +105,7 @@ class EveryCommand(Watched):
             ("export", ["--scope", "all", "--out", out]),
             ("import", [COMPAT / "hub-memories.json"]),
             ("handoff write", FROM_STDIN, THREAD),
+            ("handoff done", [THREAD["id"]]),
             ("checkpoint", FROM_STDIN, {"done": ["Planned"]}),
             ("progress", ["port", "Half"]),
             *((name, []) for name in ("handoff list", "handoff show", "context", "convolife", "audit", "doctor")),

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from support import Case, note, put, read, snapshot
 
@@ -244,3 +245,25 @@ class NothingLost(Case):
         self.assertEqual(self.save(next_action="Second", nodes=[{"id": "bad"}]).code, 1)
         self.assertEqual(self.save(next_action="Second", nodes=[note("good")]).code, 0)
         self.assertIn("First", read(self.home / ".agents" / "handoffs" / "t.prev.md"))
+
+
+class Closing(Case):
+    def test_done_changes_two_lines_and_takes_the_thread_out_of_a_new_chat(self):
+        path = Path(self.ok(*WRITE, stdin=LEAST)["path"])
+        put(path, re.sub(r"updated: .*", "updated: 2020-01-01", read(path)) + "Typed: ask 10.0.0.5\n")
+        before = read(path).splitlines()
+        self.assertEqual(self.ok("handoff", "done", LEAST["id"])["status"], "done")
+        changed = [new.partition(":")[0] for old, new in zip(before, read(path).splitlines()) if old != new]
+        self.assertEqual((changed, len(read(path).splitlines())), (["status", "updated"], len(before)))
+        self.assertIn("| done |", read(path.with_name("index.md")))
+        self.assertEqual(self.ok("context")["previous"], [])
+
+    def test_a_thread_written_by_hand_can_be_closed(self):
+        path = put(self.home / ".agents" / "handoffs" / "by hand.md", "# Port it\n\nNotes.\n")
+        reply = self.ok("handoff", "done", "by hand")
+        self.assertEqual((reply["status"], reply["title"]), ("done", "Port it"))
+        self.assertTrue(read(path).endswith("# Port it\n\nNotes.\n"))
+
+    def test_an_unknown_thread_is_refused_with_those_there_are(self):
+        self.ok(*WRITE, stdin=LEAST)
+        self.assertEqual(self.refused("handoff", "done", "../memory/ROUTING")["suggestions"], [LEAST["id"]])

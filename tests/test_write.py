@@ -318,6 +318,13 @@ class Remember(Case):
         fields = [node[key] for key in ("id", "type", "title", "tags", "importance", "scope")]
         self.assertEqual(fields, ["fri", "constraint", "Fridays", ["a", "b"], 2, "global"])
 
+    def test_an_alias_finds_it_and_outlasts_saying_it_again(self):
+        id = self.remember("Staging resets nightly", "--alias", "where did my data go, again?", "--alias", "wipe")
+        self.remember("Staging resets nightly")
+        self.assertEqual(
+            (self.found("wipe"), self.node(id)["aliases"]), ([id], ["where did my data go, again?", "wipe"])
+        )
+
     def test_different_texts_never_share_a_note(self):
         texts = ["Deploy order. API first.", "Deploy order. Web first.", "连接池已满", "部署顺序", "🎉", "con", "../x"]
         ids = [self.remember(text) for text in texts]
