@@ -6017,14 +6017,15 @@ def command(
 
 
 def tool(name: str, function: Callable[..., Given], summary: str, *params: Param, writes: bool = False) -> None:
-    """Declare an MCP tool."""
-    TOOLS[name] = Command(name, function, summary, params, writes)
+    """Declare an MCP tool. The server takes `folder` itself, so the function does not."""
+    TOOLS[name] = Command(name, function, summary, (*params, FOLDER), writes)
 
 
 def commands_in(group: str) -> list[Command]:
     return [each for each in COMMANDS.values() if each.group == group]
 
 
+FOLDER = Param("[FOLDER]", "text", "The full path of the project's folder")
 ID = Param("ID", "text", "A note's id")
 FROM_JSON = Param(
     "--from-json JSON", "document", "The JSON itself, a file that holds it, or - for stdin", required=True
@@ -12102,6 +12103,8 @@ SCHEMA_TYPES: dict[str, Json] = {
     "texts": {"type": "array", "items": {"type": "string"}},
     "document": {"type": "object"},
 }
+HOST_ARGUMENTS = ("wait_for_previous",)  # Gemini CLI adds this to every schema
+TOOLS_OF_A_PROJECT = ("write_notes", "write_handoff", "get_relevant_context")
 MAX_BATCH = 1000
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -12182,27 +12185,56 @@ def _has_lost_engagement(last: Workspace, now: Workspace) -> bool:
     return not was_switched
 
 
+def _project_folder(given: str) -> str | None:
+    """A folder that is wrong is refused, since falling back could reach another client's store."""
+    if not given:
+        return None
+    folder = os.path.expanduser(given)
+    if not os.path.isabs(folder) or not os.path.isdir(folder):
+        raise UsageError(f"folder must be the full path of a folder that exists (got {in_quotes(given)})")
+    return folder
+
+
 class Server:
     """Answers one client. It outlives changes that a command never sees, and must still reach the right store."""
 
     def __init__(self) -> None:
         self._folder = working_folder()
-        self._last: Workspace | None = None
+        self._last: dict[str | None, Workspace] = {}  # for each `folder` that a call has given
         with contextlib.suppress(AgentMemoryError):  # a tool call will say what is wrong
-            self._workspace()
+            self._workspace(None)
 
-    def _workspace(self) -> Workspace:
+    def _own_folder(self) -> str | None:
         folder = working_folder()
         if not folder and self._folder and os.path.isdir(self._folder):  # it was deleted and made again
-            folder = self._folder
-        workspace = Workspace(folder)
-        if self._last and _has_lost_engagement(self._last, workspace):
+            return self._folder
+        return folder
+
+    def _workspace(self, folder: str | None) -> Workspace:
+        workspace = Workspace(folder or self._own_folder())
+        last = self._last.get(folder)
+        if last and _has_lost_engagement(last, workspace):
             raise AgentMemoryError(
-                f"this server was working in the engagement {self._last.engagement.name}, which was purged or has "
+                f"this server was working in the engagement {last.engagement.name}, which was purged or has "
                 f"lost its marker; restart the server if its notes should go to {workspace.engagement.name} instead"
             )
-        self._last = workspace
+        self._last[folder] = workspace
         return workspace
+
+    def _run_tool(self, tool: Command, given: Json) -> Outcome:
+        known = [param.name for param in tool.params]
+        arguments = tool.arguments({name: value for name, value in given.items() if name in known})
+        folder = _project_folder(arguments.pop("folder", ""))
+        outcome = execute(tool, arguments, find_workspace=lambda: self._workspace(folder))
+        warnings = outcome.reply["warnings"]
+        # Hosts add arguments of their own. One that the model misspelt must not be dropped in silence.
+        ignored = [in_quotes(name) for name in given if name not in known and name not in HOST_ARGUMENTS]
+        if ignored:
+            names = Redactor(SECRET_RULES)(named(ignored[:20]))
+            warnings.append(f"{names} was ignored; {tool.name} takes {', '.join(known)}")
+        if tool.name in TOOLS_OF_A_PROJECT and not folder and not work_tree(self._folder or user_path("~")):
+            warnings.append("no repository was seen, so this was not tied to one; for a project, pass its `folder`")
+        return outcome
 
     def _call_tool(self, params: Json) -> Json:
         name = params.get("name")
@@ -12212,7 +12244,7 @@ class Server:
         if given is not None and not isinstance(given, dict):
             raise ProtocolError("arguments must be an object", code=INVALID_PARAMS)
         try:
-            outcome = execute(TOOLS[name], TOOLS[name].arguments(given or {}), find_workspace=self._workspace)
+            outcome = self._run_tool(TOOLS[name], given or {})
         except UsageError as error:
             outcome = failure(error)
         return {"content": [{"type": "text", "text": to_json(outcome.reply)}], "isError": outcome.code != 0}

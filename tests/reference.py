@@ -59,7 +59,9 @@ def tool_spelling(param):
 def rows_of(commands, spelling):
     for command in commands:
         yield f"**`{command.name}`**", "", f"**{command.summary.rstrip('.')}**"
-        yield from (("", spelling(param), meaning(param)) for param in command.params)
+        yield from (
+            ("", spelling(param), meaning(param)) for param in command.params if param is not agent_memory.FOLDER
+        )
 
 
 def commands():

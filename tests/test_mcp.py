@@ -182,7 +182,7 @@ class Protocol(Served):
             "tags": [[1], {}],
             "importance": [0, 11, "top", True],
         }
-        for name, values in {**wrong, "overwrite": ["false"], "colour": ["red"]}.items():
+        for name, values in {**wrong, "overwrite": ["false"]}.items():
             for value in values:
                 with self.subTest(name=name, value=value):
                     self.assertIn(name, self.server.error("store_memory", **{"key": "k", "content": "c", name: value}))
@@ -198,7 +198,7 @@ class Protocol(Served):
         for name, arguments in HUB_ARGUMENTS.items():
             schema = schemas[name]
             offered = {argument + "?" * (argument not in schema["required"]) for argument in schema["properties"]}
-            self.assertEqual(offered, set(arguments.split()), name)
+            self.assertEqual(offered, {*arguments.split(), "folder?"}, name)
 
     def test_annotations_mark_readers_and_the_one_tool_that_erases(self):
         hints = {tool["name"]: tool["annotations"] for tool in self.server.request("tools/list")["result"]["tools"]}
