@@ -5283,13 +5283,13 @@ class Library:
         return self._resume(index)
 
     def _new_index(self, path: str) -> IndexFile:
-        with contextlib.ExitStack() as cleanup:
-            index = cleanup.enter_context(contextlib.closing(IndexFile(path)))
-            index.create()
-            self._is_index_new = self._indexer.has_changed_notes = True
-            self._catch_up(index)
-            cleanup.pop_all()
-            return index
+        return cast("IndexFile", self._prepared(path, self._fill))
+
+    def _fill(self, index: IndexFile) -> bool:
+        index.create()
+        self._is_index_new = self._indexer.has_changed_notes = True
+        self._catch_up(index)
+        return True
 
     def _catch_up(self, index: IndexFile) -> None:
         for edit in self._indexer.catch_up(index, self._sweep(), self._progress):
@@ -6653,13 +6653,9 @@ if TYPE_CHECKING:
         failed: list[Failed]
 
 
-def _claims_meant_for(library: Library, note_id: str) -> list[NoteRef]:
-    """Of the claims on a new note's id, those that can mean it. One from before its time meant an earlier note."""
-    claimants = list(library.catalogue.cards(library.catalogue.labelled("claims", note_id)))
-    if not claimants:
-        return []
-    note = require_note(library, note_id).note
-    return [each.ref for each in claimants if note.archived or (note.created or "") < (each.note.updated or "")]
+def _can_mean(claimant: Note, target: Note) -> bool:
+    """Whether a claim on a new note's id is about that note. One from before its time meant an earlier one."""
+    return target.archived or (target.created or "") < (claimant.updated or "")
 
 
 class Batch:
@@ -6671,9 +6667,12 @@ class Batch:
         self.home = home  # the repository that they are written from
         self.written: list[Written] = []
         self.failed: list[Failed] = []
-        self.created: list[str] = []
         self._claims: list[tuple[str, str]] = []  # the ids of a note and of what it supersedes
         self._unread = 0
+
+    @property
+    def created(self) -> list[str]:
+        return [entry["id"] for entry in self.written if entry["created"]]
 
     def each(self, records: Sequence[T], label: str) -> Iterator[T]:
         """The records, for as long as the input seems to be what it should."""
@@ -6718,8 +6717,6 @@ class Batch:
         is_changed = not previous or note != previous.note
         if is_changed:
             commit_text(library, Change(previous, note, self.cause))
-        if not previous:
-            self.created.append(note.id)
         self._claims += [(note.id, target) for target in claims_of(patch.values)]
         return {
             "id": note.id,
@@ -6766,10 +6763,14 @@ class Batch:
         made_here = set(ours)
         earlier = []
         for note_id in self.created:
-            standing = _claims_meant_for(library, note_id)
-            made_now = [ref for ref in library.catalogue.labelled("claims", note_id) if (ref, note_id) in made_here]
+            claimants = list(library.catalogue.cards(library.catalogue.labelled("claims", note_id)))
+            if not claimants:
+                continue
+            target = require_note(library, note_id).note
+            made_now = [card.ref for card in claimants if (card.ref, note_id) in made_here]
+            standing = [card.ref for card in claimants if card.ref not in made_now and _can_mean(card.note, target)]
             withdraw_claims(self.session, note_id, besides=standing + made_now)
-            earlier += [Claim(ref, note_id) for ref in standing if ref not in made_now]
+            earlier += [Claim(ref, note_id) for ref in standing]
         return settle(self.session, ours + earlier, self.home)
 
     def reply(self) -> BatchReply:
@@ -7548,13 +7549,12 @@ class Erasure:
         bodies = {body for _, body in self._texts}
         for note_id in library.history.ids():
             live = None if note_id in self.gone_ids else library.catalogue.find(note_id)
+            text_that_stays = self._text_of(live.note) if live else None
             versions = library.readable_versions(note_id)
             was_twin = any(version.note.merged_into in self.gone_ids for version in versions.values())
             for file, version in versions.items():
                 holds_text = self._text_of(version.note) in self._texts or (was_twin and version.shown.body in bodies)
-                is_still_said = live and self._text_of(version.shown) == self._text_of(
-                    live.note
-                )  # by a note that stays
+                is_still_said = self._text_of(version.shown) == text_that_stays
                 if holds_text and not is_still_said and file not in self.versions:
                     self.versions.append(file)
 
