@@ -31,7 +31,7 @@ SETTINGS = {
     "compactThreshold": "New notes in one write that also start a compaction",
     "contextBytes": "Size of `context`",
     "compactAtPercent": "Fullness of the context window at which to propose compacting",
-    "contextWindow": "Tokens in the context window, when the host does not say",
+    "contextWindow": "Tokens in the context window, when the host does not say; 0 goes by the model's name",
     "progressEveryCalls": "Tool calls between the hook's progress reminders",
     "lockSeconds": "How long a writer waits for another",
 }

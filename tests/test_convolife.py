@@ -1,8 +1,10 @@
-"""`convolife` measures the context window from made-up Claude Code and Codex transcripts."""
+"""`convolife` measures the context window from made-up transcripts of five clients."""
 
 import json
 import os
 import re
+import sqlite3
+from contextlib import closing
 
 from support import Case, put
 
@@ -21,6 +23,15 @@ def codex(tokens):
         "model_context_window": 250_000,
     }
     return {"type": "event_msg", "payload": {"type": "token_count", "info": tokens and info}}
+
+
+def copilot(tokens, kind="conversation-agent"):
+    usage = {"inputTokens": tokens, "maxPromptTokens": 128_000, "interactionType": kind}
+    return {"type": "session.usage_record", "data": {"usage": usage}}
+
+
+def gemini(tokens):
+    return {"type": "gemini", "tokens": {"input": 1, "total": tokens}, "model": "gemini-2.5-pro"}
 
 
 def transcript(path, *events, modified=1_700_000_000):
@@ -49,6 +60,26 @@ class Measuring(Case):
         self.assertEqual(self.figures(codex(50_000), flags=["--window", "500000"]), (50_000, 500_000, 10))
         self.assertEqual(self.figures(codex(50_000)), (50_000, 250_000, 20))
         self.assertEqual(self.figures(claude(50_000)), (50_000, 100_000, 50))
+
+    def test_copilot_and_gemini_count_the_main_chats_last_reply(self):
+        self.assertEqual(self.figures(copilot(64_000), copilot(900, "conversation-subagent")), (64_000, 128_000, 50))
+        self.assertIsNone(self.life(copilot(64_000), {"type": "session.compaction_complete"})["used"])
+        self.assertEqual(self.figures(gemini(524_288), {"$set": {}}), (524_288, 1_048_576, 50))
+
+    def test_a_window_that_goes_by_the_models_name_is_called_assumed(self):
+        small = ("claude-opus-4-6", "claude-haiku-4-5-20251001", "claude-3-7-sonnet", "claude-opus-4-20250514", "other")
+        for model in (*small, "claude-opus-4-7", "claude-sonnet-5", "us.anthropic.claude-opus-5-6"):
+            reply = self.life({"message": {**claude(170_000)["message"], "model": model}})
+            expected = (200_000, None) if model in small else (1_000_000, 400_000)
+            self.assertEqual((reply["window"], reply["compactsAt"], reply["windowAssumed"]), (*expected, True), model)
+        self.assertIn("assumed", self.text("convolife", "--transcript", "chat.jsonl"))
+        self.assertFalse(self.life(codex(1000))["windowAssumed"])
+
+    def test_the_window_that_claude_code_told_a_hook_is_used(self):
+        event = {"hook_event_name": "PostToolUse", "session_id": "chat", "context_window": {"context_window_size": 500}}
+        self.cli("hook", stdin=event)
+        reply = self.life(claude(250))
+        self.assertEqual((reply["percent"], reply["windowAssumed"]), (50, False))
 
     def test_more_than_the_usual_window_means_the_large_one(self):
         self.assertEqual(self.figures(claude(300_000)), (300_000, 1_000_000, 30))
@@ -115,3 +146,51 @@ class Finding(Case):
         transcript(self.project(self.cwd, moved) / "a.jsonl", claude(1000))
         self.rollout("a", self.cwd, 2000, moved)
         self.assertEqual((self.used(CLAUDE_CONFIG_DIR=moved), self.used(CODEX_HOME=moved)), (1000, 2000))
+
+    def chats_in_every_client(self):
+        """Each with a count of its own. Claude Code's is the latest."""
+        start = {"type": "session.start", "data": {"context": {"cwd": str(self.cwd)}}}
+        transcript(self.home / ".copilot" / "session-state" / "mine" / "events.jsonl", start, copilot(3000))
+        for name, folder, tokens in (("outside", self.cwd, 4000), ("z", self.home, 4444)):
+            project = put(self.home / ".gemini" / "tmp" / name / ".project_root", str(folder)).parent
+            transcript(project / "chats" / "session-1.jsonl", gemini(tokens))
+        self.rollout("thread", self.cwd, 2000)
+        self.opencode(("old", self.cwd, 5555), ("new", self.cwd, 5000), ("new", self.cwd, 0), ("z", self.home, 55))
+        transcript(self.project(self.cwd) / "a.jsonl", claude(1000), modified=4_000_000_000)
+
+    def opencode(self, *replies):
+        path = self.home / ".local" / "share" / "opencode" / "opencode.db"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS message (session_id, data)")
+            for chat, folder, tokens in replies:
+                data = {"path": {"cwd": str(folder)}, "tokens": {"total": tokens}, "providerID": "p", "modelID": "m"}
+                database.execute("INSERT INTO message VALUES (?, ?)", (chat, json.dumps(data)))
+
+    def test_each_client_gets_its_own_count_and_one_we_cannot_read_gets_none(self):
+        self.open_sandbox("a #1 100%")
+        self.chats_in_every_client()
+        for variable, value, used in (
+            ("CLAUDECODE", "1", 1000),
+            ("CODEX_THREAD_ID", "thread", 2000),
+            ("COPILOT_AGENT_SESSION_ID", "mine", 3000),
+            ("COPILOT_AGENT_SESSION_ID", "unwritten", None),
+            ("COPILOT_CLI", "1", 3000),
+            ("GEMINI_CLI", "1", 4000),
+            ("OPENCODE", "1", 5000),
+            ("CURSOR_AGENT", "1", None),
+            ("TERM_PROGRAM", "vscode", None),
+        ):
+            reply = self.ok("convolife", env={variable: value})
+            self.assertEqual((reply["used"], reply["chatAssumed"]), (used, False), variable)
+        self.assertIn("the latest Claude Code chat in this folder", self.text("convolife"))
+
+    def test_opencodes_window_is_in_its_settings_or_its_list_of_models(self):
+        self.opencode(("chat", self.cwd, 5000))
+        for name, window in ((".cache/opencode/models.json", 50_000), (".config/opencode/opencode.json", 20_000)):
+            providers = {"p": {"models": {"m": {"limit": {"context": window}}}}}
+            put(self.home / name, json.dumps({**providers, "provider": providers}))
+            reply = self.ok("convolife", env={"OPENCODE": "1"})
+            self.assertEqual((reply["window"], reply["windowAssumed"]), (window, False))
+        self.opencode(("just-begun", self.cwd, 0))
+        self.assertIsNone(self.used(OPENCODE="1"))

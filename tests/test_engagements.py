@@ -109,7 +109,7 @@ class Apart(Case):
             for command in ("context", "handoff show", "handoff list", "list", "history plan", "export --scope all"):
                 self.assertRegex(self.text(*command.split(), env=env), f"(?s)^(?!.*{other}).*{own}", command)
 
-    def test_skill_descriptions_show_only_the_default_stores_topics(self):
+    def test_skill_descriptions_show_no_stores_topics_once_a_variable_has_chosen_a_client(self):
         (self.home / ".claude").mkdir()
         self.work_on("walrus")
         skill = self.home / ".agents" / "skills" / "recall" / "SKILL.md"
@@ -117,7 +117,7 @@ class Apart(Case):
         self.assertIn("walrus", before)
         self.cli("init", "--skills", skill, env=ACME)
         self.work_on("quokka", env=ACME)
-        self.assertEqual(read(skill), before)
+        self.assertNotRegex(read(skill), "walrus|quokka")
         self.assertEqual([name for name in self.traces_of("quokka") if "engagements/acme/" not in name], [])
 
     def test_purge_leaves_no_trace_of_the_client_and_the_other_stores_whole(self):

@@ -196,7 +196,7 @@ class Reading(Handoffs):
                     ["Tidy logs: phase 2", "active", "2026-01-03T08:00:00Z", "Drop debug"],
                 )
                 self.assertEqual(thread["repos"][0]["path"], "C:\\src\\api")
-                self.assertEqual(self.text("handoff", "show", "tidy-logs"), text)
+                self.assertEqual(self.text("handoff", "show", "tidy-logs").partition("\n")[2], text)
 
     def test_a_damaged_file_takes_nothing_else_down(self):
         for id, content in (("bare", "# Just notes\n"), ("open", "---\nrepos: [a\n"), ("binary", b"\0\xff\x01")):

@@ -137,6 +137,18 @@ class Prompts(Hooks):
         self.assertEqual(self.said_at(claude_usage(150000)), "")
         self.assertIn("45%", self.said_at(claude_usage(450000)))
 
+    def test_a_model_that_claude_code_compacts_early_is_warned_before_that(self):
+        def usage(tokens):
+            return {"message": {**claude_usage(tokens)["message"], "model": "claude-opus-5-6"}}
+
+        self.assertEqual([self.said_at(usage(tokens)) for tokens in (170000, 210000)], ["", ""])
+        self.assertRegex(self.said_at(usage(320000)), "32% full .* assumed.* compacts near 400,000")
+
+    def test_gemini_is_measured_too(self):
+        self.assertIn(
+            "50%", self.said_at({"type": "gemini", "tokens": {"total": 524288}, "model": "gemini-3"}, "gemini")
+        )
+
     def test_without_a_count_it_is_silent(self):
         self.assertEqual(self.said_at({"type": "gemini", "content": "usage"}, "gemini"), "")
         for path in (None, "", str(self.cwd), str(self.cwd / "missing.jsonl")):
@@ -169,6 +181,9 @@ class ToolCalls(Hooks):
                 ("gemini", {"tool_name": "read_file", "tool_input": {"file_path": "đà.py"}, "cwd": folder}),
                 ("codex", {"tool_input": {"command": "sed -n 1,80p src/b.py"}}),
                 ("codex", {"tool_input": {"command": "cat b.py"}, "cwd": folder}),
+                ("codex", {"tool_input": {"command": "cd lib; cd '../src' && cat b.py"}}),
+                ("claude", {"tool_input": {"command": "cd src && cat b.py"}, "cwd": folder}),
+                ("gemini", {"tool_input": {"command": "cat b.py", "dir_path": "src"}}),
                 ("codex", {"tool_input": {"command": f"*** Begin Patch\n*** Update File: {path}\n@@\n-a\n"}}),
                 ("codex", {"tool_input": {"command": "*** Begin Patch\n*** Update File: src/b.py\n@@\n-b\n"}}),
             ]
@@ -181,10 +196,73 @@ class ToolCalls(Hooks):
         self.assertEqual(self.call_tool(tool_input={"file_path": "src/b.py"}), "")
         self.assertEqual(snapshot(self.store / "notes"), notes)
 
+    def test_our_own_save_gets_no_answer_and_a_new_start_brings_the_titles_again(self):
+        self.project = self.repo(files={"src/b.py": "b = 1\n"})
+        self.write(note("cites", body="See src/b.py:1."), cwd=self.project)
+        for program in ("agent-memory", "'/a b/bin/agent-memory'", "py -IS C:/lib/agent-memory/run.py"):
+            self.assertEqual(self.call_tool(tool_input={"command": f"{program} remember 'See src/b.py:1'"}), "")
+        for name in ("mcp__agent_memory__write_notes", "mcp_agent-memory_write_notes", "MCP:write_notes"):
+            self.assertEqual(self.call_tool(tool_name=name, tool_input={"nodes": [{"body": "src/b.py:1"}]}), "")
+        for _ in range(2):
+            self.assertIn("cites", self.call_tool(tool_input={"command": "grep agent-memory src/b.py"}))
+            self.said(source="compact")
+
     def test_nothing_of_an_event_is_kept(self):
         self.call_tool(session_id="zorblax", tool_input={"file_path": "zorblax.py"}, tool_response="zorblax")
         self.said("claude", PROMPT, prompt="zorblax")
         self.assertEqual(self.traces_of("zorblax"), [])
+
+
+class OtherHosts(Hooks):
+    def setUp(self):
+        super().setUp()
+        self.have(".copilot", ".cursor")
+        self.install("--hooks")
+        self.project = self.repo(files={"a.py": "a = 1\n"})
+        self.write(note("a-rule", type="constraint", body="See a.py:1"), cwd=self.project)
+
+    def reply(self, file, name, event, key="command"):
+        settings = json.loads(read(self.home / file))
+        self.assertEqual(settings["version"], 1)
+        return self.spawn(in_shell(settings["hooks"][name][0][key]), event, cwd=(self.home / file).parent)
+
+    def copilots(self, name, key="command", **fields):
+        event = {"hook_event_name": name, "session_id": "s", "timestamp": "1", "cwd": os.fspath(self.project), **fields}
+        return event, self.reply(".copilot/hooks/agent-memory.json", name, event, key)
+
+    def cursors(self, name, **fields):
+        event = {
+            "hook_event_name": name,
+            "conversation_id": "c",
+            "workspace_roots": [os.fspath(self.project)],
+            **fields,
+        }
+        return event, self.reply(".cursor/hooks.json", name, event)
+
+    def test_copilot_and_vs_code_each_find_the_context_where_they_look(self):
+        for key in ("command", "powershell" if WINDOWS else "bash"):
+            reply = self.copilots("SessionStart", key)[1].json
+            self.assertIn("a-rule", reply["additionalContext"])
+            self.assertEqual(reply["hookSpecificOutput"]["additionalContext"], reply["additionalContext"])
+
+    def test_copilots_prompt_is_measured_by_the_chats_id(self):
+        record = {"type": "session.usage_record", "data": {"usage": {"inputTokens": 64, "maxPromptTokens": 128}}}
+        put(self.home / ".copilot" / "session-state" / "s" / "events.jsonl", json.dumps(record))
+        self.assertIn("50% full", self.copilots("UserPromptSubmit")[1].json["additionalContext"])
+
+    def test_cursor_gets_the_project_of_its_workspace_and_its_own_key(self):
+        for name, fields in (("sessionStart", {}), ("postToolUse", {"tool_input": {"file_path": "a.py"}})):
+            reply = self.cursors(name, **fields)[1].json
+            self.assertEqual(list(reply), ["additional_context"])
+            self.assertIn("a-rule", reply["additional_context"])
+
+    def test_a_host_that_also_runs_claude_codes_hooks_is_answered_once_whichever_is_first(self):
+        for own, name in ((self.cursors, "sessionStart"), (self.copilots, "SessionStart")):
+            event, first = own(name)
+            self.assertIn("a-rule", first.out)
+            self.assertEqual(self.spawn(self.hook_command(), event).out, "")
+            self.assertIn("a-rule", self.spawn(self.hook_command(), {**event, "source": "new"}).out)
+            self.assertEqual(own(name, source="new")[1].out, "")
 
 
 class NeverInTheWay(Hooks):

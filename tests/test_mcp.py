@@ -200,11 +200,11 @@ class Protocol(Served):
             offered = {argument + "?" * (argument not in schema["required"]) for argument in schema["properties"]}
             self.assertEqual(offered, {*arguments.split(), "folder?"}, name)
 
-    def test_annotations_mark_readers_and_the_one_tool_that_erases(self):
+    def test_annotations_mark_readers_and_the_tools_that_can_overwrite(self):
         hints = {tool["name"]: tool["annotations"] for tool in self.server.request("tools/list")["result"]["tools"]}
         self.assertEqual(hints.keys(), READERS | WRITERS)
         self.assertEqual({name for name in hints if hints[name].get("readOnlyHint")}, READERS)
-        self.assertEqual({name for name in hints if hints[name].get("destructiveHint", True)}, {"forget_memory"})
+        self.assertEqual({name for name in hints if hints[name].get("destructiveHint", True)}, WRITERS)
         self.assertEqual({name for name in hints if hints[name].get("openWorldHint", True)}, set())
 
 
@@ -314,7 +314,7 @@ class Memories(Served):
     def test_the_summary_is_the_one_that_the_command_gives(self):
         self.remember("editor", "Prefers Helix")
         summary = self.server.call("memory_summary")
-        self.assertEqual(summary, self.ok("summary"))
+        self.assertEqual(summary, {"notice": summary["notice"], **self.ok("summary")})
         self.assertIn("preference", json.dumps(summary))
 
     def test_half_an_emoji_is_saved_or_refused_cleanly(self):

@@ -101,9 +101,33 @@ class Registering(Settings):
             self.assertEqual(self.load(name), {key: {"agent-memory": {**extras, **server}}})
         if sys.version_info >= (3, 11):
             codex = tomllib.loads(read(self.home / ".codex" / "config.toml"))
-            self.assertEqual(codex, {"mcp_servers": {"agent-memory": server}})
+            passed = {"env_vars": ["AGENT_MEMORY_ENGAGEMENT"]}
+            self.assertEqual(codex, {"mcp_servers": {"agent-memory": {**server, **passed}}})
+        opencode = {"type": "local", "command": [server["command"], *server["args"]]}
+        self.assertEqual(self.load(".config/opencode/opencode.json"), {"mcp": {"agent-memory": opencode}})
         result = self.spawn([server["command"], *server["args"]], stdin='{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
         self.assertEqual(result.json, {"jsonrpc": "2.0", "id": 1, "result": {}})
+
+    def test_vs_code_alone_gets_the_server_in_each_profile_and_copilots_files_too(self):
+        self.have(f"{APPS}/Code/User/profiles/-5a1b")
+        before = self.outside_store()
+        self.install("--all")
+        self.assertIn("agent-memory", self.load(f"{APPS}/Code/User/profiles/-5a1b/mcp.json")["servers"])
+        self.assertIn("agent-memory", self.load(".copilot/mcp-config.json")["mcpServers"])
+        self.assertIn("SessionStart", self.load(".copilot/hooks/agent-memory.json")["hooks"])
+        self.assertEqual([row for row in self.install("--all")["installed"] if row["changed"]], [])
+        self.ok("uninstall")
+        self.assertEqual(self.outside_store(), before)
+
+    def test_cursors_own_hooks_and_version_stay(self):
+        for theirs in ({"version": 1, "hooks": {"sessionStart": [{"command": "./mine.sh"}]}}, {"version": 1}):
+            self.save(".cursor/hooks.json", theirs)
+            self.install("--hooks")
+            self.install("--hooks")
+            hooks = self.load(".cursor/hooks.json")["hooks"]
+            self.assertEqual((len(hooks["sessionStart"]), len(hooks["postToolUse"])), (len(theirs), 1))
+            self.ok("uninstall")
+            self.assertEqual(self.load(".cursor/hooks.json"), theirs)
 
     def test_a_moved_store_is_passed_to_the_server_beside_the_users_own_variables(self):
         self.have(".cursor")
@@ -295,6 +319,15 @@ class Toml(Settings):
         self.ok("uninstall", env=moved)
         self.assertEqual(tomllib.loads(read(self.path)), {"model": "big", "tui": {"theme": "dark"}})
         self.assertIn("# about the next table\n[tui]", read(self.path))
+
+    def test_an_entry_that_passes_no_variable_gains_ours_and_the_users_own_list_stays(self):
+        self.install("--mcp")
+        ours = 'env_vars = ["AGENT_MEMORY_ENGAGEMENT"]\n'
+        whole = read(self.path)
+        for line, expected in (("", ours), ('env_vars = ["MINE"]\n', 'env_vars = ["MINE"]\n')):
+            put(self.path, whole.replace(ours, line))
+            self.install()
+            self.assertEqual(read(self.path), whole.replace(ours, expected))
 
     def test_a_file_that_is_invalid_or_cannot_take_a_table_is_untouched_and_the_snippet_is_printed(self):
         for text in (

@@ -62,9 +62,10 @@ class Installing(Case):
         return self.home / APPS / editor / "User" / "prompts"
 
     def outside_store(self):
-        """The home, but for the store that `uninstall` leaves."""
+        """The home, but for the store and handoffs that `uninstall` leaves."""
         files = snapshot(self.home).items()
-        return {name: data for name, data in files if name != ".agents" and not name.startswith(".agents/memory")}
+        kept = (".agents/memory", ".agents/handoffs")
+        return {name: data for name, data in files if name != ".agents" and not name.startswith(kept)}
 
     def assert_has_skills(self, folder):
         for name in SKILLS:
@@ -95,16 +96,41 @@ class Placing(Installing):
         self.assertEqual(found["claude-code"], "installed")
         self.assertEqual({found[tool] for tool in ("codex", "copilot", "gemini", "opencode")}, {"covered"})
 
-    def test_every_editor_and_profile_gets_prompt_files_made_from_the_skills(self):
+    def test_each_vs_code_and_profile_gets_prompt_files_made_from_the_skills(self):
         self.have(*EVERY_TOOL, f"{APPS}/Code/User/profiles/-5a1b")
         self.install()
-        for editor in EDITORS:
+        for editor in EDITORS[:3]:
             self.assert_has_prompts(self.prompts(editor))
         self.assert_has_prompts(self.prompts().parent / "profiles" / "-5a1b" / "prompts")
         for name in SKILLS:
             _, head, body = read(self.prompts() / f"{name}.prompt.md").split("---\n", 2)
             self.assertEqual({line.split(":")[0] for line in head.splitlines()}, {"name", "description", "agent"})
             self.assertEqual(body.strip(), read(self.shared / name / "SKILL.md").split("---\n", 2)[2].strip())
+
+    def test_prompt_files_of_ours_go_from_an_editor_that_has_no_use_for_them(self):
+        self.have(f"{APPS}/Code/User")
+        self.install()
+        for editor in ("Cursor", "Windsurf"):
+            shutil.copytree(self.prompts(), self.prompts(editor))
+        put(self.prompts("Cursor") / "recall.prompt.md", THEIR_SKILL)
+        reply = self.install("--force")
+        self.assertEqual((len(reply["removed"]), reply["conflicts"], reply["backups"]), (11, [], []))
+        self.assertEqual(snapshot(self.prompts("Cursor")), {"recall.prompt.md": THEIR_SKILL.encode()})
+        self.assertEqual(os.listdir(self.prompts("Windsurf").parent), [])
+
+    @posix_only
+    def test_only_the_store_and_the_handoffs_are_private(self):
+        self.home.chmod(0o755)
+        self.install(umask=0o022)
+        modes = {path.name: path.stat().st_mode & 0o777 for path in [self.store.parent, *self.store.parent.iterdir()]}
+        self.assertEqual({name for name, mode in modes.items() if mode != 0o755}, {"memory", "handoffs"})
+        self.assertEqual((modes["memory"], modes["handoffs"]), (0o700, 0o700))
+
+    def test_the_microsoft_stores_python_is_named_by_setup_and_doctor(self):
+        store_python = "sys.prefix = sys.base_prefix = 'C:/WindowsApps/PythonSoftwareFoundation.Python.3.12_qbz5n2'"
+        self.assertEqual(self.install()["warnings"], [])
+        self.assertRegex(self.install(prelude=store_python)["warnings"][0], "Microsoft Store.*AppData")
+        self.assertRegex(self.text("doctor", prelude=store_python), "note launcher: .*Microsoft Store")
 
     def test_the_report_names_each_path_and_each_tool_skipped(self):
         self.have(".claude", ".codex", f"{APPS}/Code/User")
@@ -119,9 +145,9 @@ class Placing(Installing):
 
     def test_a_second_run_changes_nothing(self):
         self.have(*EVERY_TOOL)
-        self.install("--hooks", "--mcp")
+        self.install("--all")
         before, config = self.outside_store(), read(self.store / "config.json")
-        reply = self.install("--hooks", "--mcp")
+        reply = self.install("--all")
         self.assertEqual((self.outside_store(), read(self.store / "config.json")), (before, config))
         self.assertEqual([row for row in reply["installed"] if row["changed"]] + reply["conflicts"], [])
 
@@ -142,9 +168,9 @@ class Placing(Installing):
         self.have(*EVERY_TOOL)
         put(self.shared / "handoff" / "SKILL.md", THEIR_SKILL)
         before = snapshot(self.home)
-        planned = self.install("--hooks", "--mcp", "--force", "--dry-run")
+        planned = self.install("--all", "--force", "--dry-run")
         self.assertEqual(snapshot(self.home), before)
-        done = self.install("--hooks", "--mcp", "--force")
+        done = self.install("--all", "--force")
         for kind in ("installed", "backups"):
             self.assertEqual(*([row["path"] for row in reply[kind]] for reply in (planned, done)))
 
@@ -383,7 +409,7 @@ class OtherPeoplesFiles(Installing):
 class Uninstalling(Installing):
     def assert_round_trip(self, **options):
         before = self.outside_store()
-        self.install("--hooks", "--mcp", **options)
+        self.install("--all", **options)
         self.ok("uninstall", **options)
         self.assertEqual(self.outside_store(), before)
 
@@ -433,7 +459,7 @@ class Uninstalling(Installing):
                 self.open_sandbox()
                 self.have(*EVERY_TOOL)
                 before = self.outside_store()
-                self.install("--hooks", "--mcp")
+                self.install("--all")
                 shutil.rmtree(self.home / lost)
                 self.assertEqual(self.pyz("uninstall").code, 0)
                 self.assertEqual(self.outside_store(), before)

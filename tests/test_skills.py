@@ -24,6 +24,10 @@ def recipes(text, shell):
     return re.findall(rf"(?ms)^```{shell}\n(.*?)^```$", text)
 
 
+def with_text(recipe, text):
+    return re.sub(r'"(?:body|next_action)": "|"unfinished": \["', lambda start: f"{start[0]}{text} ", recipe)
+
+
 def description(path):
     (value,) = re.findall(r"(?m)^description: (.*)$", read(path).split("\n---\n")[0])
     return json.loads(value) if value[0] == '"' else value
@@ -41,7 +45,7 @@ class FollowingRecipes(Installing):
             scripts = recipes(read(self.shared / name / "SKILL.md"), shell)
             self.assertTrue(scripts, name)
             for script in scripts:
-                result = run(re.sub(r'"(?:body|next_action)": "|"unfinished": \["', rf"\g<0>{TEXT} ", script), repo)
+                result = run(with_text(script, TEXT.replace("'", "\\u0027") if shell == "bash" else TEXT), repo)
                 self.assertEqual(result.code, 0, result)
                 output[name] += result.out
         self.assertIn(TEXT, self.text("handoff", "show", "move-orders-to-queue"))
@@ -65,7 +69,21 @@ class Recipes(FollowingRecipes):
             self.assertEqual(len(recipes(text, "bash")), len(recipes(text, "powershell")))
             for script in recipes(text, "bash") + recipes(text, "powershell"):
                 self.assertIn(self.home.as_posix(), script)
-                self.assertNotRegex(script, r"--from-json [^-]|\.cmd|mktemp|Out-File|Set-Content")
+                self.assertNotRegex(script, r"--from-json [^-']|<<|\.cmd|mktemp|Out-File|Set-Content")
+
+    @posix_only
+    def test_recipes_call_the_bare_command_only_where_that_leads_to_our_launcher(self):
+        theirs = put(self.scratch / "npm" / "agent-memory", "#!/bin/sh\n").parent
+        link, ours = self.home / ".local" / "bin", self.launcher.parent
+        for folders, is_bare in (([link], True), ([ours, theirs], True), ([theirs, ours], False), ([], False)):
+            with self.subTest(folders):
+                path = {"PATH": ":".join([*map(str, folders), self.env["PATH"]])}
+                self.install(env=path)
+                (script,) = recipes(read(self.shared / "recall" / "SKILL.md"), "bash")
+                self.assertEqual(script.startswith("agent-memory "), is_bare)
+                self.assertIn("No note matches", self.spawn(script, shell=True, env=path).out)
+                self.assertNotIn("setup`", self.text("doctor", env=path))
+                self.assertEqual("this PATH" in self.text("doctor"), is_bare)
 
     def test_every_flag_that_a_skill_mentions_exists(self):
         commands = ("write", "recall", "get", "tree", "progress", "convolife")
@@ -151,6 +169,22 @@ class Digest(Installing):
         self.ok("compact")
         self.install()
         self.assertEqual(self.digest(), before)
+
+    def test_the_default_stores_titles_stay_out_for_as_long_as_a_chat_may_be_a_clients(self):
+        self.write(note("ours", repos=["our-service"]))
+        whole = self.digest()
+        self.assertRegex(whole, "our-service.*Title of ours")
+        self.ok("engagement", "use", "acme")
+        self.write(note("merger"))
+        self.assertNotRegex(self.digest(), "our-service|ours")
+        self.ok("engagement", "use", "default")
+        self.assertEqual(self.digest(), whole)
+        self.write(note("audit"), cwd=put(self.scratch / "client" / ".agent-memory-engagement", "zeta\n").parent)
+        self.assertNotRegex(self.digest(), "our-service|ours")
+        self.write(note("more"))
+        self.assertRegex(self.digest(), r"2 notes, 0 constraints\. Use ")
+        self.ok("engagement", "purge", "zeta", "--yes")
+        self.assertIn("Title of ours", self.digest())
 
     @posix_only
     def test_a_refresh_that_fails_is_a_warning_and_the_other_copies_still_follow(self):

@@ -19,7 +19,7 @@ ALLOWED_IMPORTS = set(
     "threading time traceback typing unicodedata zlib".split()
 )
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
-SQL_SECTIONS = ("Storage: Index file", "Storage: Catalogue")
+SQL_SECTIONS = ("Storage: Index file", "Storage: Catalogue", "Features: Transcripts")
 # (what is done, the names that do it, the parts or sections that may)
 ABILITIES = [
     ("runs a program", r"subprocess(\..*)?", ("Code: Git",)),
@@ -30,13 +30,13 @@ ABILITIES = [
 ]
 IO_NAMES = {"open", "os", "sys", "sqlite3", "subprocess", "time", "timestamp", "days_since"}
 CHANGES_FILES = r"os\.(replace|rename|remove|unlink|rmdir|mkdir|makedirs|open|write|symlink|link|truncate|chmod)|open"
-OPEN_TO_READ = {"read_bytes", "_listing", "lines_from_end", "_rollout_folder"}
+OPEN_TO_READ = {"read_bytes", "_listing", "lines_from_end", "_first_event"}
 WRITES_NOTES = r".*\.(write_note|move_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
     "GitCache Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files refresh_digest "
     "write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes export_notes "
-    "use_engagement purge_engagement write_view".split()
+    "ChatLog pin_engagement use_engagement purge_engagement write_view".split()
 )
 
 

@@ -1,9 +1,11 @@
-"""The installed skills' PowerShell recipes, in a real PowerShell."""
+"""The installed skills' PowerShell recipes in a real PowerShell, locked down as AppLocker leaves it."""
 
+import json
 import shutil
 import unittest
 
 from support import put
+from test_permissions import allowed_lines
 from test_skills import FollowingRecipes
 
 PWSH = shutil.which("pwsh")
@@ -12,19 +14,44 @@ OFFLINE = {
     "POWERSHELL_UPDATECHECK": "Off",
     "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
 }
-# What Windows PowerShell 5.1 starts with: text piped to a program is ASCII, and text from one is in a code page.
-OLD_ENCODINGS = "$global:OutputEncoding = [Text.Encoding]::ASCII; [Console]::OutputEncoding = [Text.Encoding]::Latin1\n"
+# As in Windows PowerShell 5.1, text piped to a program is ASCII, and double quotes in an argument are lost.
+LOCKED_DOWN = """$global:OutputEncoding = [Text.Encoding]::ASCII
+$global:PSNativeCommandArgumentPassing = 'Legacy'
+$global:ErrorActionPreference = 'Stop'
+$ExecutionContext.SessionState.LanguageMode = 'ConstrainedLanguage'
+& $args[0]
+exit $LASTEXITCODE
+"""
+# For each line: its syntax errors, then each command and each thing that is evaluated.
+PARSE = """foreach ($line in Get-Content -Raw $args[0] | ConvertFrom-Json) {
+    $errors = $null
+    $tree = [Management.Automation.Language.Parser]::ParseInput($line, [ref]$null, [ref]$errors)
+    $kinds = $tree.FindAll({ $true }, $true) | ForEach-Object { $_.GetType().Name }
+    $plain = '^(ScriptBlock|NamedBlock|Pipeline|CommandExpression|CommandParameter|(String)?ConstantExpression)Ast$'
+    "$($errors.Count) $($kinds -notmatch $plain)"
+}
+"""
 
 
 @unittest.skipUnless(PWSH, "needs pwsh")
 class PowerShell(FollowingRecipes):
-    def run_script(self, recipe, repo):
-        # The output is captured, as an agent's terminal does, so PowerShell decodes it.
-        script = f"{OLD_ENCODINGS}$text = & {{\n{recipe}}} | Out-String\n"
-        script += "$bytes = [Text.Encoding]::UTF8.GetBytes($text)\n"
-        script += "[Console]::OpenStandardOutput().Write($bytes, 0, $bytes.Length)\nexit $LASTEXITCODE\n"
-        path = put(self.scratch / "recipe.ps1", "\ufeff" + script)
-        return self.spawn([PWSH, "-NoProfile", "-NonInteractive", "-File", path], cwd=repo, env=OFFLINE)
+    def run_file(self, script, argument, cwd=None):
+        path = put(self.scratch / "start.ps1", script)
+        return self.spawn([PWSH, "-NoProfile", "-NonInteractive", "-File", path, argument], cwd=cwd, env=OFFLINE)
+
+    def run_locked_down(self, recipe, repo=None):
+        return self.run_file(LOCKED_DOWN, put(self.scratch / "recipe.ps1", "\ufeff" + recipe), repo)
+
+    def test_the_lockdown_is_real(self):
+        self.assertIn("language mode", self.run_locked_down("[Text.UTF8Encoding]::new()").err)
+        self.assertEqual(self.run_locked_down("'Müller' | cat").out, "M?ller\n")
 
     def test_every_recipe_runs_and_keeps_text_whole(self):
-        self.follow_every_recipe("powershell", self.run_script)
+        self.follow_every_recipe("powershell", self.run_locked_down)
+
+    def test_a_line_that_copilot_is_told_to_allow_is_one_command_of_constants(self):
+        lines = list(allowed_lines("powershell", 2000))
+        parsed = self.run_file(PARSE, put(self.scratch / "lines.json", json.dumps(lines))).out.splitlines()
+        self.assertEqual(len(parsed), len(lines))
+        runs_more = [line for line, kinds in zip(lines, parsed) if kinds[0] == "0" and kinds != "0 CommandAst"]
+        self.assertEqual(runs_more, [])
