@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin
 
-.PHONY: build setup test check test-windows stress bench bench-retrieval bench-staleness clean
+.PHONY: build setup test check test-clients test-windows stress bench bench-retrieval bench-staleness clean
 
 build:
 	$(PYTHON) build_zipapp.py
@@ -26,6 +26,16 @@ check: .venv/installed
 	$(VENV)/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
+# Linux x86-64 only. Needs Node.js 24, npm, unshare and setpriv, and installs 1.4 GB into .clients/.
+test-clients: .clients/installed
+	$(PYTHON) tests/clients/isolation.py env PYTHONPATH=tests:tests/clients python3 -m unittest -v test_clients$(ONLY:%=.%)
+
+.clients/installed: tests/clients/package.json
+	mkdir -p .clients
+	cp $< .clients/
+	npm install --prefix .clients --ignore-scripts --no-audit --no-fund --no-package-lock
+	touch $@
+
 # Needs wine and micromamba.
 test-windows:
 	sh tests/wine.sh
@@ -45,4 +55,4 @@ bench-staleness:
 	$(PYTHON) tests/bench/staleness.py "$(REPO)" $(if $(ROUNDS),--rounds $(ROUNDS))
 
 clean:
-	rm -rf build dist .venv .wine .mypy_cache .ruff_cache *.egg-info
+	rm -rf build dist .clients .venv .wine .mypy_cache .ruff_cache *.egg-info

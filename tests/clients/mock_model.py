@@ -1,0 +1,138 @@
+"""A scripted model on loopback, which speaks the four protocols that the clients use."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+INPUT_TOKENS = 51_000
+OUTPUT_TOKENS = 7
+
+
+class Call(NamedTuple):
+    """A tool call that the model makes. None in its place ends the turn with a word."""
+
+    tool: str
+    arguments: dict
+    namespace: str = ""
+
+
+def anthropic_events(call, number, model):
+    block = {"type": "text", "text": ""}
+    delta = {"type": "text_delta", "text": "Done."}
+    if call:
+        block = {"type": "tool_use", "id": f"toolu_{number}", "name": call.tool, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call.arguments)}
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
+    return [
+        {"type": "message_start", "message": {**message, "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def responses_events(call, number, model):
+    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+    if call:
+        item = {"type": "function_call", "call_id": f"call_{number}", "name": call.tool}
+        item["arguments"] = json.dumps(call.arguments)
+        if call.namespace:
+            item["namespace"] = call.namespace
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+    return [
+        {"type": "response.created", "response": {"id": f"resp_{number}"}},
+        {"type": "response.output_item.done", "item": {**item, "id": f"item_{number}"}},
+        {"type": "response.completed", "response": {"id": f"resp_{number}", "usage": usage}},
+    ]
+
+
+def gemini_events(call, number, model):
+    part = {"functionCall": {"name": call.tool, "args": call.arguments}} if call else {"text": "Done."}
+    usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}
+    usage["totalTokenCount"] = INPUT_TOKENS + OUTPUT_TOKENS
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
+
+
+def chat_events(call, number, model):
+    delta = {"role": "assistant", "content": "Done."}
+    if call:
+        function = {"name": call.tool, "arguments": json.dumps(call.arguments)}
+        calls = [{"index": 0, "id": f"call_{number}", "type": "function", "function": function}]
+        delta = {"role": "assistant", "tool_calls": calls}
+    usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+    usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
+    chunk = {"id": f"chat_{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+    last = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    return [
+        {**chunk, "choices": [{"index": 0, "delta": delta}]},
+        {**chunk, "choices": [last], "usage": usage},
+        "[DONE]",
+    ]
+
+
+PROTOCOLS = {
+    "/v1/messages": anthropic_events,
+    "/v1/responses": responses_events,
+    ":streamGenerateContent": gemini_events,
+    "/v1/chat/completions": chat_events,
+}
+
+
+def as_stream(events):
+    lines = []
+    for event in events:
+        if "type" in event:
+            lines.append(f"event: {event['type']}\n")
+        lines.append(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n")
+    return "".join(lines).encode()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = self.path.partition("?")[0]
+        protocol = next((events for ending, events in PROTOCOLS.items() if path.endswith(ending)), None)
+        if not protocol:
+            self.send_error(404)
+            return
+        request = json.loads(body)
+        call = self.server.answer(request)
+        data = as_stream(protocol(call, len(self.server.requests), request.get("model")))
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class MockModel(ThreadingHTTPServer):
+    """Plays one chat. Each step is a Call, or a function that makes one from the request that it answers."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.play([])
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def play(self, steps):
+        self.steps = list(steps)
+        self.requests = []
+
+    def answer(self, request):
+        if not request.get("tools"):  # a client's side request, such as for the chat's title
+            return None
+        self.requests.append(request)
+        step = self.steps.pop(0) if self.steps else None
+        return step(request) if callable(step) else step
+
+    def close(self):
+        self.shutdown()
+        self.server_close()

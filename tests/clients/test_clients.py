@@ -1,0 +1,304 @@
+"""Five real clients after `setup --all`, with no other permission given, each against the mock model.
+
+The model is a script. It takes each command from the skill text that the client sent it.
+"""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import unittest
+
+import clients
+import isolation
+from mock_model import INPUT_TOKENS, OUTPUT_TOKENS, MockModel
+from support import Sandbox, note, put, read, snapshot
+from test_setup import SKILLS
+from test_skills import with_text
+
+from agent_memory import strings_in
+
+isolation.require()
+
+TEXT = "Müller's → 東京 $HOME `id` & more"
+MOST_BYTES = 3500
+TEN_NOTES = {
+    "constraint": ["Card data never reaches our own servers", "Releases never go out on a Friday"],
+    "fact": ["Prefers tabs to spaces in Makefiles", "The payments team owns the ledger"],
+    "decision": ["Orders go through a queue, not a cron job", "Postgres holds the ledger, not DynamoDB"],
+    "convention": ["Money is counted in whole cents", "A migration ships one release before its code"],
+    "system": ["The retry worker can charge a card twice", "Webhooks arrive out of order under load"],
+}
+BODY = (
+    "It was agreed after the outage in March, when nobody could be reached for six hours; see src/f.py:1 for the check."
+)
+
+
+def text_of(request):
+    return "\n".join(strings_in(request))
+
+
+def recipe(containing):
+    """Takes from a request the bash command of a skill in it, with text of the model's own added."""
+
+    def find(request):
+        commands = re.findall(r"(?s)```bash\n(.*?)\n```", text_of(request))
+        command = next(command for command in commands if containing in command)
+        return with_text(command, TEXT.replace("'", "\\u0027"))
+
+    return find
+
+
+def size(request):
+    return sum(len(text.encode()) for text in strings_in(request))
+
+
+class InAClient(Sandbox):
+    has_hooks = True
+    asks_by_default = True
+
+    def setUp(self):
+        self.model = MockModel()
+        self.addCleanup(self.model.close)
+        self.move_in("home")
+
+    def move_in(self, home_name):
+        self.open_sandbox(home_name)
+        self.api = self.repo(files={"src/f.py": "x = 1\n"})
+        self.client = self.client_type(self, self.model.url, self.api.path)
+        self.client.configure()
+
+    def install(self, *flags):
+        result = self.pyz("setup", *flags)
+        self.assertEqual((result.code, result.err), (0, ""), result)
+
+    def chat(self, *steps, prompt="Go on.", env=None):
+        """The requests of one chat."""
+        self.model.play(steps)
+        result = self.client.run(prompt, env=env)
+        self.assertEqual((result.code, self.model.steps), (0, []), result)
+        return self.model.requests
+
+    def follow(self, skill, *recipes, **options):
+        """A chat that loads a skill and runs those of its commands. Returns what the model learnt from them."""
+        prompt, loading = self.client.asking_for(skill)
+        steps = [lambda request, each=each: self.client.shell(recipe(each)(request)) for each in recipes]
+        requests = self.chat(*loading, *steps, prompt=prompt, **options)
+        before = strings_in(requests[len(loading)])
+        return "\n".join(text for text in strings_in(requests[-1]) if text not in before)
+
+    def trust_hooks(self):
+        """What the user must do once, if anything."""
+
+    def add_ten_notes(self):
+        notes = [(type, title) for type, titles in TEN_NOTES.items() for title in titles]
+        ids = ["-".join(re.findall(r"\w+", title.lower())[:4]) for _, title in notes]
+        self.write(
+            *(note(id, type=type, title=title, body=BODY) for id, (type, title) in zip(ids, notes)), cwd=self.api
+        )
+
+    def test_the_skills_are_listed_once(self):
+        self.install("--all")
+        (request,) = self.chat()
+        for name in SKILLS:
+            listings = re.findall(rf"(?m)<name>{name}</name>|^- {name}\b", text_of(request))
+            self.assertEqual(len(listings), 1, name)
+
+    def save_and_recall(self):
+        self.assertIn("created queue-over-cron", self.follow("remember", " write "))
+        self.assertIn(TEXT, self.node("queue-over-cron")["body"])
+        self.assertIn(f"> {TEXT}", self.follow("recall", " recall "))
+
+    def test_a_note_is_saved_in_one_chat_and_recalled_in_the_next(self):
+        self.install("--all")
+        self.save_and_recall()
+
+    def test_the_same_by_the_bare_command_where_that_is_on_path(self):
+        self.env["PATH"] = f"{self.home}/.local/bin:{self.env['PATH']}"
+        put(self.home / ".profile", 'PATH="$HOME/.local/bin:$PATH"\n')  # Codex starts a login shell
+        self.install("--all")
+        self.assertIn("```bash\nagent-memory write", read(self.home / ".agents/skills/remember/SKILL.md"))
+        self.save_and_recall()
+
+    def test_the_same_from_a_home_whose_name_needs_quoting(self):
+        self.move_in("Ann O Đà")
+        self.install("--all")
+        self.save_and_recall()
+
+    def test_without_our_rules_the_same_save_is_refused(self):
+        self.install("--hooks", "--mcp")
+        self.write(note("a"))
+        command = re.search(r"(?s)```bash\n(.*?)\n```", read(self.home / ".agents/skills/remember/SKILL.md"))[1]
+        self.chat(self.client.shell(command))
+        self.assertEqual(self.found("queue"), [] if self.asks_by_default else ["queue-over-cron"])
+
+    def test_a_handoff_and_a_checkpoint_are_written(self):
+        self.install("--all")
+        self.follow("handoff", "handoff list", "handoff write")
+        self.follow("checkpoint", " checkpoint ")
+        self.assertIn(TEXT, self.ok("handoff", "show")["next_action"])
+        self.assertRegex(self.text("context", cwd=self.api), rf"(?s)Not finished\n> - {re.escape(TEXT)}")
+
+    def test_the_start_and_tool_hooks_reach_the_model(self):
+        if not self.has_hooks:
+            self.skipTest("it has no hooks, only JavaScript plugins; ask for the checkpoint skill to load the context")
+        self.install("--all")
+        self.trust_hooks()
+        self.add_ten_notes()
+        save = f"{self.launcher} remember 'See src/f.py'"
+        start, saved, touched = map(text_of, self.chat(self.client.shell(save), self.client.read("src", "f.py")))
+        self.assertEqual(start.count("Releases never go out on a Friday: It was agreed"), 1)
+        self.assertRegex(start, "Topics: .*The retry worker can charge a card twice")
+        self.assertEqual([text.count("Saved notes cite src/f.py") for text in (saved, touched)], [0, 1])
+
+    def test_mcp_writes_and_reads_in_the_engagement_that_the_variable_names(self):
+        self.install("--all")
+        client = {"AGENT_MEMORY_ENGAGEMENT": "acme"}
+        self.chat(*self.client.tool("write_notes", nodes=[note("zorblax", body="Đà Nẵng's")]), env=client)
+        self.assertEqual(self.node("zorblax", env=client)["repos"], ["api"])
+        answered = self.chat(*self.client.tool("search_memory", query="zorblax"), env=client)[-1]
+        self.assertIn("Đà Nẵng's", text_of(answered))
+
+    def test_the_token_count_is_this_chats(self):
+        self.install("--all")
+        self.trust_hooks()
+        decoy = {"type": "assistant", "message": {"usage": {"input_tokens": 99}}}
+        folder = re.sub(r"[^A-Za-z0-9]", "-", str(self.api.path))
+        put(self.home / ".claude" / "projects" / folder / "another-chat.jsonl", json.dumps(decoy))
+        # Twice, as some clients record a reply's count only after its tool has run.
+        learnt = self.follow("convolife", " convolife", " convolife")
+        used, window = re.findall(r"full: ([\d,]+) of ([\d,]+) tokens", learnt)[-1]
+        self.assertIn(used, (f"{INPUT_TOKENS:,}", f"{INPUT_TOKENS + OUTPUT_TOKENS:,}"))
+        self.assertEqual(window, f"{self.window:,}")
+
+    def test_our_rules_allow_neither_forget_nor_forget_memory(self):
+        self.install("--all")
+        self.write(note("a"), note("b"), note("c"))
+        program = shlex.quote(str(self.launcher))
+        lines = (f"{program} forget a --yes", f"{program} tree; {program} forget b --yes")
+        self.chat(*map(self.client.shell, lines), *self.client.tool("forget_memory", key="c"))
+        self.assertCountEqual(self.found("body"), "abc")
+
+    def test_uninstall_leaves_a_client_that_works_and_knows_nothing_of_us(self):
+        self.chat()  # a client may rewrite its settings when it first starts
+        before = {name: data for name, data in snapshot(self.home).items() if name.endswith(self.settings)}
+        self.install("--all")
+        self.chat()
+        self.assertEqual(self.pyz("uninstall").code, 0)
+        after = {name: data for name, data in snapshot(self.home).items() if name.endswith(self.settings)}
+        self.assertEqual(after, before)
+        self.assertEqual(
+            [name for name in snapshot(self.home) if "agent-memory." in name or "skills/recall" in name], []
+        )
+        self.assertNotRegex(text_of(self.chat()[0]), r"convolife|get_relevant_context|\[Memory\]")
+
+    def test_skills_and_the_start_hook_add_few_bytes(self):
+        self.add_ten_notes()
+        self.chat()
+        sizes = []
+        for flags in (["--allow"], ["--hooks"], ["--mcp"]):  # Gemini offers its shell only once there is a rule
+            self.install(*flags)
+            if not sizes:
+                shared = self.home / ".agents" / "skills"
+                hidden = shared.rename(self.scratch / "hidden")
+                sizes.append(size(self.chat()[0]))
+                hidden.rename(shared)
+            self.trust_hooks()
+            sizes.append(size(self.chat()[0]))
+        skills, hook, server = (after - before for before, after in zip(sizes, sizes[1:]))
+        print(f"{self.client_type.__name__} adds bytes: skills {skills}, start hook {hook}, MCP {server}")
+        self.assertGreater(skills, 0)
+        self.assertLessEqual(skills + hook, MOST_BYTES)
+
+
+class ClaudeCode(InAClient, unittest.TestCase):
+    client_type = clients.ClaudeCode
+    window = 1_000_000
+    settings = (".claude/settings.json",)
+
+    @unittest.skipUnless(shutil.which("bwrap") and shutil.which("socat"), "its sandbox needs bwrap and socat")
+    def test_a_save_works_inside_its_sandbox(self):
+        self.client.save(".claude/settings.json", {"sandbox": {"enabled": True, "failIfUnavailable": True}})
+        self.install("--all")
+        self.assertNotIn("warning", self.follow("remember", " write "))
+        self.assertIn("1 note,", read(self.home / ".agents/skills/recall/SKILL.md"))
+
+
+class Codex(InAClient, unittest.TestCase):
+    client_type = clients.Codex
+    window = 258_400
+    settings = ("config.toml", "hooks.json", ".rules")
+
+    def trust_hooks(self):
+        """As /hooks does in its terminal."""
+        requests = [
+            {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}},
+            {"id": 2, "method": "hooks/list", "params": {"cwds": [str(self.api.path)]}},
+        ]
+        isolation.require()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        with subprocess.Popen([*self.client.program, "app-server"], cwd=self.api, env=self.env, **pipes) as server:
+            print(*map(json.dumps, requests), sep="\n", file=server.stdin, flush=True)
+            listed = next(reply for reply in map(json.loads, server.stdout) if reply.get("id") == 2)
+        config = self.home / ".codex" / "config.toml"
+        for hook in listed["result"]["data"][0]["hooks"]:
+            if hook["trustStatus"] != "trusted":
+                put(config, f'{read(config)}\n[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n')
+
+    def test_the_same_from_a_home_whose_name_needs_quoting(self):
+        print("Codex matches no rule to a quoted path: put the launcher on PATH, then run setup --allow again")
+        self.move_in("Ann O Đà")
+        self.install("--all")
+        self.assertIn("Read-only file system", self.follow("remember", " write "))
+        self.assertRegex(self.text("doctor"), "permissions: Codex: .*PATH")
+        self.test_the_same_by_the_bare_command_where_that_is_on_path()
+
+    def test_doctor_says_that_hooks_are_skipped_for_as_long_as_they_are(self):
+        print("Codex cannot be given trusted hooks by another program: type /hooks there once, as these tests do")
+        self.install("--all")
+        self.add_ten_notes()
+        for is_trusted in (False, True):
+            self.assertEqual("[Memory]" in text_of(self.chat()[0]), is_trusted)
+            self.assertEqual("/hooks" not in self.text("doctor"), is_trusted)
+            self.trust_hooks()
+
+
+class Gemini(InAClient, unittest.TestCase):
+    client_type = clients.Gemini
+    window = 1_048_576
+    settings = ("settings.json", ".toml")
+
+
+class Copilot(InAClient, unittest.TestCase):
+    client_type = clients.Copilot
+    window = 128_000
+    settings = ("mcp-config.json", "settings.json")
+
+    def test_the_prompt_hook_finds_the_transcript_that_it_is_not_told_of(self):
+        self.install("--all")
+        self.configure(compactAtPercent=30)
+        self.chat()
+        self.model.play([])
+        self.client.run("And now?", ["--continue"])
+        self.assertIn("40% full (51,000 of 128,000 tokens)", text_of(self.model.requests[0]))
+
+
+class OpenCode(InAClient, unittest.TestCase):
+    client_type = clients.OpenCode
+    window = 300_000
+    settings = ("opencode.json",)
+    has_hooks = False
+    asks_by_default = False
+
+    def test_our_rules_allow_neither_forget_nor_forget_memory(self):
+        print("OpenCode runs any command unasked, so it gets no rules. To have erasing ask, add the guide's two")
+        path = self.home / ".config" / "opencode" / "opencode.json"
+        rules = {"bash": {"*agent-memory* forget *": "ask"}, "agent-memory_forget_memory": "ask"}
+        put(path, json.dumps({**json.loads(read(path)), "permission": rules}))
+        self.install("--all")
+        self.write(note("a"), note("b"))
+        self.chat(self.client.shell(f"{self.launcher} forget a --yes"))
+        self.chat(*self.client.tool("forget_memory", key="b"))
+        self.assertCountEqual(self.found("body"), "ab")
+        self.assertEqual(json.loads(read(path))["permission"], rules)
