@@ -6467,10 +6467,10 @@ def refresh_installed_digest(session: Session) -> None:
 
 
 def pin_engagement(session: Session) -> None:
-    """On an engagement's first write by marker or variable, take the default store's titles out of the skills."""
+    """Once a marker or variable has chosen an engagement's store, take the default store's titles out of the skills."""
     workspace = session.workspace
     is_pinned = not workspace.is_default and workspace.engagement.source != workspace.pointer
-    if not is_pinned or os.path.exists(workspace.path(PINNED)):
+    if not is_pinned or os.path.exists(workspace.path(PINNED)) or not os.path.isdir(workspace.store):
         return
     write_atomically(workspace.path(PINNED), b"")
     with contextlib.closing(Session(Workspace(workspace.cwd, DEFAULT_ENGAGEMENT))) as default:
@@ -6726,6 +6726,13 @@ def _can_mean(claimant: Note, target: Note) -> bool:
     return target.archived or (target.created or "") < (claimant.updated or "")
 
 
+def _backslash_warnings(note_id: str, text: str) -> list[str]:
+    """With one backslash, a Windows path can be valid JSON for a tab, a form feed or a backspace."""
+    if "\b" in text or "\f" in text or (":\t" in text and regex(r"\b[A-Z]:\t[a-z]").search(text)):
+        return [f"{note_id} holds a control character; if that was a backslash, write it again with \\\\ in the JSON"]
+    return []
+
+
 class Batch:
     """Saves several records. One that fails does not stop the others."""
 
@@ -6768,6 +6775,7 @@ class Batch:
             errors = [explain(error, self.session.workspace)]
         else:
             self._name_unknown_fields(entry["id"], record)
+            self.session.warnings += _backslash_warnings(entry["id"], patch.values.text())
             self.written.append(entry)
             return entry
         if patch.values.key:  # the tools that take a key call the body `content`
@@ -8244,6 +8252,7 @@ def matching_threads(threads: Threads, question: str) -> list[Thread]:
 # ==================================================================================================
 
 CHECKPOINT_SECTIONS = {"done": "What was done", "decisions": "Key decisions", "unfinished": "Not finished"}
+DETACHED = "HEAD"  # as git calls the branch when there is none
 SESSIONS_FOLDERS = {"checkpoints": "checkpoints", "progress": "tmp"}  # in a repository that keeps its own
 
 if TYPE_CHECKING:
@@ -8326,7 +8335,7 @@ def _is_day_file(path: str) -> bool:
 
 def _time_and_branch(repository: Repository | None) -> str:
     label = time.strftime("%Y-%m-%d %H:%M")
-    return f"{label} (branch {repository.branch})" if repository and repository.branch else label
+    return f"{label} (branch {repository.branch or DETACHED})" if repository else label
 
 
 def _put_on_top(path: str, lines: Iterable[str]) -> None:
@@ -8454,7 +8463,7 @@ def _other_branch(session: Session, text: str) -> str:
     """The branch that heads a checkpoint or progress note, unless that is the one checked out here."""
     repository = session.checkout.repository
     saved_on = regex(r".* \(branch (.+)\)").match(text.lstrip())
-    if not saved_on or not repository or saved_on[1] == session.redact(repository.branch or ""):
+    if not saved_on or not repository or saved_on[1] == session.redact(repository.branch or DETACHED):
         return ""
     return saved_on[1]
 
@@ -8623,10 +8632,12 @@ command(
 TAIL_BYTES = (MIB // 16, MIB, 16 * MIB)
 RECENT_CHATS = 50
 RECENT_MESSAGES = 500
+OPENCODE_SETTINGS = ("opencode.jsonc", "opencode.json")
 CLAUDE_TOKEN_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 FRESH_STARTS = ("compact_boundary", "compacted", "session.compaction_complete", "session.context_cleared")
-# Set by other tools in their shells. None of them has a transcript that we can read.
-OTHER_CLIENTS = ("AGENT", "AI_AGENT", "COPILOT_AGENT", "CURSOR_AGENT")
+# Set in the shells of editors' chats, which keep no transcript that we can read.
+EDITOR_MARKS = ("COPILOT_AGENT", "CURSOR_AGENT")
+AGENT_MARKS = ("AGENT", "AI_AGENT")  # set by many tools, also some that we can read
 
 
 class Usage(NamedTuple):
@@ -8765,11 +8776,16 @@ class ChatFinder:
     def _opencode_window(self, provider: str, model: str) -> int:
         """From the project's settings, the user's, or the list of models that OpenCode keeps."""
         folders = [*self.folders, os.path.join(self._folder("XDG_CONFIG_HOME", ".config"), "opencode")]
-        files = [os.path.join(folder, name) for folder in folders for name in ("opencode.jsonc", "opencode.json")]
+        files = [os.path.join(folder, name) for folder in folders for name in OPENCODE_SETTINGS]
         tables = [read_mapping(path).get("provider") for path in files]
         tables.append(read_mapping(os.path.join(self._folder("XDG_CACHE_HOME", ".cache"), "opencode", "models.json")))
         windows = [whole_number(dig(table, provider, "models", model, "limit", "context")) for table in tables]
         return next(filter(None, windows), 0)
+
+    def last_written(self, path: str) -> float:
+        if path.endswith(".db"):
+            return whole_number(dig(self._opencode_replies(path)[0], "time", "created")) / 1000
+        return os.path.getmtime(path)
 
     def usage(self, path: str) -> Usage:
         if not path.endswith(".db"):
@@ -8802,27 +8818,28 @@ CLIENTS = (
 )
 
 
-def calling_clients() -> list[Client]:
-    """Those whose shell this is: several, if one was started from another."""
-    return [client for client in CLIENTS if os.environ.get(client.mark) or os.environ.get(client.id_variable)]
+class Chat(NamedTuple):
+    transcript: str | None = None
+    client: str | None = None
+    is_assumed: bool = False  # it may not be the caller's
 
 
-def _last_written(path: str) -> float:
-    return max(map(os.path.getmtime, filter(os.path.exists, [path, f"{path}-wal"])))
-
-
-def find_chat(finder: ChatFinder) -> tuple[str | None, str | None]:
-    """The caller's transcript and client. In a person's own terminal, the latest of any client in this folder."""
-    clients = calling_clients()
-    is_in_another = any(map(os.environ.get, OTHER_CLIENTS)) or os.environ.get("TERM_PROGRAM") == "vscode"
-    if not clients and not is_in_another:
-        clients = list(CLIENTS)
+def find_chat(finder: ChatFinder) -> Chat:
+    """The caller's transcript. In a person's own terminal, the latest of any client in this folder."""
+    callers = [client for client in CLIENTS if os.environ.get(client.mark) or os.environ.get(client.id_variable)]
+    is_in_editor_chat = any(map(os.environ.get, EDITOR_MARKS))
+    may_be_another = any(map(os.environ.get, AGENT_MARKS)) or os.environ.get("TERM_PROGRAM") == "vscode"
+    if not callers and (is_in_editor_chat or may_be_another):
+        return Chat()
     labels = {}
-    for client in clients:
+    for client in callers or CLIENTS:
         paths = client.chats(finder, os.environ.get(client.id_variable, ""))
         labels.update(dict.fromkeys(filter(os.path.isfile, paths), client.label))
-    path = max(labels, key=_last_written, default=None)
-    return path, labels.get(path or "")
+    if not labels:
+        return Chat()
+    path = max(labels, key=finder.last_written)
+    # A tool that was started from another's shell has the variables of both.
+    return Chat(path, labels[path], is_assumed=len(callers) != 1 or is_in_editor_chat)
 
 
 # ==================================================================================================
@@ -8948,7 +8965,7 @@ def _life_advice(fill: Fill, limits: Limits) -> str:
 
 def context_life(session: Session, transcript: str | None = None, window: int | None = None) -> LifeReply:
     finder = ChatFinder(session.workspace)
-    path, client = (user_path(transcript), None) if transcript else find_chat(finder)
+    path, client, is_assumed = Chat(user_path(transcript)) if transcript else find_chat(finder)
     usage = finder.usage(path) if path else Usage()
     if path and not window:  # Claude Code tells only its hooks, and names the transcript by the chat's id
         window = ChatLog(session.workspace, file_stem(path)).last_number("window")
@@ -8963,7 +8980,7 @@ def context_life(session: Session, transcript: str | None = None, window: int | 
         "advice": _life_advice(fill, session.limits),
         "transcript": path,
         "client": client,
-        "chatAssumed": bool(client) and not calling_clients(),
+        "chatAssumed": is_assumed,
     }
 
 
@@ -8973,7 +8990,7 @@ def render_life(reply: LifeReply) -> list[str]:
     figures = f"{reply['percent']:g}% full: {reply['used']:,} of {reply['window']:,} tokens, {reply['left']:,} left"
     lines = [f"{figures} (measured in {reply['transcript']})"]
     if reply["chatAssumed"]:
-        lines.append(f"That is the latest {reply['client']} chat in this folder. It says nothing of any other chat.")
+        lines.append(f"That is the latest {reply['client']} chat here. If you are in another, it is not your count.")
     return [*lines, *window_remarks(reply["windowAssumed"], reply["compactsAt"]), reply["advice"]]
 
 
@@ -10664,7 +10681,7 @@ class InstallReceipt(NamedTuple):
     kept: list[str]  # what was there, but empty, before setup filled it
     runs: list[Mapping[str, str]]  # the hosts' variables in each run
     rules: dict[str, list[str]]  # by settings file, the permission rules that were not there already
-    is_bare: bool
+    is_bare: bool  # skills call the program by its name alone
 
 
 class Layout:
@@ -10693,7 +10710,6 @@ class Layout:
         self.bash = " ".join(map(shell_word, self.words))
         self.powershell = "& " + " ".join(word if word == "-IS" else powershell_word(word) for word in self.words)
         self.receipt = self._read_receipt()
-        self.is_bare = self.receipt.is_bare  # whether skills call the program by its name alone
 
     def _read_receipt(self) -> InstallReceipt:
         """With this run as the last."""
@@ -10708,8 +10724,8 @@ class Layout:
         )
 
     def save_receipt(self) -> None:
-        kept, runs, rules, _ = self.receipt
-        saved = {"home": self.home, "kept": unique(kept), "overrides": runs, "rules": rules, "bare": self.is_bare}
+        kept, runs, rules, is_bare = self.receipt
+        saved = {"home": self.home, "kept": unique(kept), "overrides": runs, "rules": rules, "bare": is_bare}
         write_atomically(self.receipt_file, json.dumps(saved).encode())
 
     def is_first_on_path(self) -> bool:
@@ -10719,7 +10735,7 @@ class Layout:
             program = os.path.join(folder, PROGRAM_NAME)
             if os.path.lexists(program):
                 return is_inside(program, self.launcher) and OWNER_MARK in (read_text(program) or OWNER_MARK)
-            if any(is_inside(program, path) for path in ours):
+            if os.path.normcase(program) in map(os.path.normcase, ours):
                 return True
         return False
 
@@ -10727,7 +10743,7 @@ class Layout:
         """How `bash` or `powershell` may start the program. Skills use the first."""
         full = self.bash if shell == "bash" else self.powershell
         meets_cmd = WINDOWS and shell == "powershell"  # there the bare name is the .cmd launcher
-        return [PROGRAM_NAME, full] if self.is_bare and not meets_cmd else [full]
+        return [PROGRAM_NAME, full] if self.receipt.is_bare and not meets_cmd else [full]
 
     def folder(self, variable: str, *default: str) -> str:
         return user_path(self.overrides.get(variable) or os.path.join(self.home, *default))
@@ -10762,7 +10778,7 @@ class Layout:
             elif language in calls:
                 line = line.replace("agent-memory ", f"{calls[language]} ", 1)
             lines.append(line)
-        if self.is_bare:  # an editor that was not started from a terminal may have another PATH
+        if self.receipt.is_bare:  # an editor that was not started from a terminal may have another PATH
             lines += ["", f"If the shell does not find `{PROGRAM_NAME}`, write this in its place: {self.bash}"]
         text = "\n".join([*lines, "", f"<!-- {OWNER_MARK} -->", ""])
         return with_description(Verbatim(text), digest).text if name == "recall" else text
@@ -10814,6 +10830,7 @@ class Owner(NamedTuple):
 class Target:
     kind = "file"
     is_optional = False  # `setup` adds it only when given the flag that is named for its kind
+    part_of: Target | None = None  # without which it has no place, and with which it goes
 
     def __init__(self, owner: Owner, name: str, path: str) -> None:
         self.owner = owner
@@ -10870,7 +10887,7 @@ class Retired(OwnFile):
     """A file that an earlier release put in place. Any run takes ours out, and none minds another's."""
 
     def __init__(self, owner: Owner, name: str, path: str) -> None:
-        super().__init__(owner, name, path, str)
+        super().__init__(owner, name, path, text=lambda: "")  # so that any file of ours is outdated
 
     def state(self) -> str:
         return "outdated" if super().state() == "outdated" else "absent"
@@ -11278,7 +11295,10 @@ ALLOWED_TOOLS = (
     "write_notes write_handoff read_handoff get_note store_memory search_memory get_relevant_context update_memory "
     "list_memories memory_summary"
 ).split()
-POWERSHELL_PREAMBLE = "Set-Variable -Scope Global OutputEncoding ([Text.Encoding]::UTF8)"  # as in the skills
+POWERSHELL_PREAMBLE = (  # as in the skills: UTF-8 from the program where that is permitted, and to it
+    "try { [Console]::OutputEncoding = [Text.UTF8Encoding]::new() } catch {}",
+    "Set-Variable -Scope Global OutputEncoding ([Text.Encoding]::UTF8)",
+)
 # An argument that its shell takes as it stands. PowerShell also ends a string at a typographic quotation mark.
 LITERAL_WORDS = {
     "bash": r"""[A-Za-z0-9_./:=-]+|'[^']*'|"[^"$`\\!]*\"""",
@@ -11291,7 +11311,7 @@ def is_allowed_line(layout: Layout, shell: str, line: str) -> bool:
     """Whether a command line is one call of an allowed command, with nothing for the shell to run or expand."""
     start = ""
     if shell == "powershell":
-        start = rf"(?:{re.escape(POWERSHELL_PREAMBLE)}\r?\n)?(?:{PIPED_HERE_STRING})?"
+        start = "".join(rf"(?:{re.escape(line)}\r?\n)?" for line in POWERSHELL_PREAMBLE) + f"(?:{PIPED_HERE_STRING})?"
     program = "|".join(map(re.escape, layout.calls(shell)))
     pattern = f"{start}(?:{program}) (?:{'|'.join(ALLOWED_COMMANDS)})(?: +(?:{LITERAL_WORDS[shell]}))*"
     return bool(regex(pattern).fullmatch(line.strip(" \r\n")))
@@ -11365,7 +11385,7 @@ class TerminalApproval(JsonSetting):
 
     def __init__(self, owner: Owner, path: str, layout: Layout) -> None:
         calls = unique([*layout.calls("bash"), *layout.calls("powershell")])
-        programs = "|".join(re.escape(call.removeprefix("& ")) for call in calls)
+        programs = "|".join(re.escape(call.removeprefix("& ")).replace("\\-", "-") for call in calls)
         self.ending = f") (?:{'|'.join(ALLOWED_COMMANDS)})(?: |$)/"
         super().__init__(
             owner, path, {("chat.tools.terminal.autoApprove",): {f"/^(?:& )?(?:{programs}{self.ending}": True}}
@@ -11388,12 +11408,12 @@ class ToolApprovals(Setting):
 
     def __init__(self, server: TomlServer) -> None:
         super().__init__(server.owner, server.path)
-        self.server = server
+        self.server = self.part_of = server
 
     def _missing(self) -> list[str]:
         """The tables for tools of which the file says nothing yet."""
-        ours = "\n".join(self.server.split()[0])
-        writers = [name for name in ALLOWED_TOOLS if TOOLS[name].writes and name not in ours]
+        settled = regex(r"""\btools\.["']?(\w+)""").findall("\n".join(self.server.split()[0]))
+        writers = [name for name in ALLOWED_TOOLS if TOOLS[name].writes and name not in settled]
         return [f'[mcp_servers.{SERVER_NAME}.tools.{name}]\napproval_mode = "approve"' for name in writers]
 
     def state(self) -> str:
@@ -11401,12 +11421,21 @@ class ToolApprovals(Setting):
 
     def install(self, kept: list[str]) -> None:
         ours, theirs = self.server.split()
-        if any(regex(r"tools\s*=").match(statement) for statement in ours):
+        if any(regex(r"tools\s*=|\[.*\.tools\]").match(statement) for statement in ours):
             raise Uneditable("it lists our server's tools inline")
         self.server.save(theirs, ours + self._missing())
 
     def snippet(self) -> str:
         return "\n".join(self._missing())
+
+
+def has_rules(target: Target) -> bool:
+    """Whether a target's rules are in force. In a file that we cannot edit, the user may have pasted them."""
+    try:
+        return target.state() == "current"
+    except (Uneditable, OSError):
+        text = read_text(target.path)
+        return all(name in text for name in ALLOWED_COMMANDS)
 
 
 def claude_rules(layout: Layout) -> dict[tuple[str, ...], list[str]]:
@@ -11418,7 +11447,7 @@ def claude_rules(layout: Layout) -> dict[tuple[str, ...], list[str]]:
 
 def codex_rules(layout: Layout) -> str:
     """A command that a rule allows runs outside the sandbox. A writable folder would let `forget` through too."""
-    programs = [layout.words, [PROGRAM_NAME]] if layout.is_bare and not WINDOWS else [layout.words]
+    programs = [layout.words, [PROGRAM_NAME]] if layout.receipt.is_bare and not WINDOWS else [layout.words]
     rules = [f'prefix_rule(pattern={to_json([*words, ALLOWED_COMMANDS])}, decision="allow")' for words in programs]
     return "\n".join([f"# {OWNER_MARK}", *rules, ""])
 
@@ -11533,7 +11562,15 @@ def hosts_of(layout: Layout) -> list[Host]:
     codex = layout.folder("CODEX_HOME", ".codex")
     cursor = join(layout.home, ".cursor")
     return [
-        Host("claude-code", "Claude Code", claude, "skills", "settings.json", claude_mcp, "settings.json"),
+        Host(
+            "claude-code",
+            "Claude Code",
+            claude,
+            skills="skills",
+            hooks="settings.json",
+            mcp=claude_mcp,
+            allow="settings.json",
+        ),
         Host("claude-desktop", "Claude Desktop", desktop, mcp="claude_desktop_config.json", reads_skills=False),
         Host("codex", "Codex", codex, hooks="hooks.json", mcp="config.toml", allow="rules/agent-memory.rules"),
         Host(
@@ -11798,7 +11835,7 @@ class Installer:
         try:
             if isinstance(target, Retired):
                 self._retire(target)
-            elif not isinstance(target, ToolApprovals) or self._has_placed(target.server):
+            elif not target.part_of or self._has_placed(target.part_of):
                 self._place(target, is_wanted)
         except Uneditable as error:
             if is_wanted and isinstance(target, Setting):
@@ -11916,6 +11953,14 @@ def _init_with(session: Session, files: DigestFiles) -> InitReply:
     return {"store": workspace.store, "notes": session.catalogue.count(ACTIVE), **write_routing(session)}
 
 
+def _choose_spelling(layout: Layout, may_change_rules: bool) -> None:
+    """Skills take up the bare name where it works, but not while rules that must stay know only the full path."""
+    is_bare = layout.is_first_on_path()
+    if is_bare and not layout.receipt.is_bare and not may_change_rules:
+        is_bare = not any(target.kind == "allow" and has_rules(target) for target in targets_of(layout, ""))
+    layout.receipt = layout.receipt._replace(is_bare=is_bare)
+
+
 def setup(
     session: Session,
     hooks: bool = False,
@@ -11926,7 +11971,7 @@ def setup(
     force: bool = False,
 ) -> SetupReply:
     layout = Layout(session.workspace)
-    layout.is_bare = layout.is_first_on_path()
+    _choose_spelling(layout, may_change_rules=allow or all)
     wanted = [kind for kind, is_asked in (("hooks", hooks), ("mcp", mcp), ("allow", allow)) if is_asked or all]
     installer = Installer(layout, wanted, dry_run, force)
     digest = make_digest(session)
@@ -12104,7 +12149,7 @@ def uninstall(session: Session, dry_run: bool = False) -> UninstallReply:
     targets = {}
     for overrides in receipt.runs:
         targets.update({(each.path, each.kind): each for each in targets_of(Layout(workspace, overrides), "")})
-    targets = {place: each for place, each in targets.items() if not isinstance(each, ToolApprovals)}  # go with theirs
+    targets = {place: each for place, each in targets.items() if not each.part_of}
     ours = [target.main_file() for target in targets.values() if target.carries_digest()]
     files = digest_files(workspace)
     registered = [path for path in files.registered if path not in ours]
@@ -12348,18 +12393,10 @@ def _launcher_faults(layout: Layout) -> list[str]:
     return faults
 
 
-def _lacks_rules(target: Target) -> bool:
-    try:
-        if isinstance(target, ToolApprovals) and target.server.state() in ("absent", "foreign"):
-            return False
-        return target.kind == "allow" and target.state() != "current"
-    except (Uneditable, OSError):
-        return target.kind == "allow"
-
-
 def _permission_advice(layout: Layout, host: Host, targets: Iterable[Target]) -> list[str]:
     """What will ask or fail in one tool, and the step that mends it."""
-    if any(_lacks_rules(target) for target in targets if target.owner.id == host.id):
+    rules = [target for target in targets if target.owner.id == host.id and target.kind == "allow"]
+    if not all(has_rules(target) for target in rules if not target.part_of or has_rules(target.part_of)):
         trouble = "saving fails in its sandbox, or asks" if host.id == "codex" else "saving and recalling ask first"
         return [f"{trouble}; run `agent-memory setup --allow`"]
     if host.id == "codex" and not WINDOWS and layout.calls("bash")[0].startswith("'"):
@@ -12370,7 +12407,7 @@ def _permission_advice(layout: Layout, host: Host, targets: Iterable[Target]) ->
         return [
             f"saving and recalling ask first; add `{call} recall` and `{call} write` to its list of allowed commands"
         ]
-    if host.id == "opencode" and "permission" in read_mapping(host.path(host.mcp)):
+    if host.id == "opencode" and any('"permission"' in read_text(host.path(name)) for name in OPENCODE_SETTINGS):
         call = layout.calls("bash")[0]
         return [f'its own rules may ask; under permission.bash there, allow "{call} recall *" and "{call} write *"']
     if host.id == "claude-desktop":
@@ -12385,7 +12422,9 @@ def _permission_checks(layout: Layout, targets: Sequence[Target]) -> list[Health
     for host in hosts_of(layout):
         if host.is_detected:
             advice = _permission_advice(layout, host, targets)
-            checks.append(check(f"permissions: {host.label}", advice, "saving and recalling ask nothing", True))
+            checks.append(
+                check(f"permissions: {host.label}", advice, "allowed, unless your own rules say otherwise", True)
+            )
     return checks
 
 
@@ -12399,7 +12438,7 @@ def _install_checks(session: Session) -> list[HealthCheck]:
     if not has_files and not os.path.isdir(layout.library):
         return [check("launcher", [f"not installed; for the skills, {RUN_SETUP}"], "", is_advice=True)]
     groups = {"launcher": Findings(_launcher_faults(layout), python_advice())}
-    if layout.is_bare and not layout.is_first_on_path():
+    if layout.receipt.is_bare and not layout.is_first_on_path():
         groups["launcher"].advice.append(f"skills call `{PROGRAM_NAME}`, which this PATH does not lead to; {RUN_SETUP}")
     for target in targets:
         found = _target_findings(target)
@@ -12715,6 +12754,8 @@ def _stated_window(event: Json) -> int:
 
 def on_start(session: Session, event: Json, log: ChatLog) -> list[str]:
     log.restart()
+    with contextlib.suppress(OSError):
+        pin_engagement(session)
     budget = min(session.limits.context_bytes, HOOK_CONTEXT_BYTES)
     context = with_sound_index(session, lambda: chat_context(session, budget))
     return [] if context["isEmpty"] else [context["text"]]
@@ -12801,7 +12842,7 @@ def _touched_files(cwd: str, event: Json) -> list[str]:
     tool_input = event.get("tool_input")
     paths = [os.path.join(cwd, path) for path in _texts_under(tool_input, PATH_KEYS)]
     folder = os.path.join(cwd, *_texts_under(tool_input, FOLDER_KEYS))
-    if not paths and path_in(root, folder):
+    if not paths and (not is_share(folder) or is_share(root)):
         paths = unique(path for text in strings_in(tool_input) for path in _paths_in_script(text, folder))
     return unique(filter(None, [path_in(root, path) for path in paths[:MAX_TOUCHED_FILES]]))
 

@@ -51,8 +51,8 @@ class Branches(Case):
     def test_it_is_found_in_the_file_of_an_earlier_day(self):
         today = self.store / self.save("On main")
         today.rename(today.with_name("2020-01-01-checkpoint.md"))
-        self.api.git("checkout", "-q", "-b", "other")
-        self.save("On other")
+        self.api.git("checkout", "-q", "--detach")
+        self.save("On no branch")
         self.api.git("checkout", "-q", "main")
         self.assertIn("On main", self.previous())
 

@@ -183,7 +183,8 @@ class Finding(Case):
         ):
             reply = self.ok("convolife", env={variable: value})
             self.assertEqual((reply["used"], reply["chatAssumed"]), (used, False), variable)
-        self.assertIn("the latest Claude Code chat in this folder", self.text("convolife"))
+        for unsure in ({}, {"CLAUDECODE": "1", "CURSOR_AGENT": "1"}, {"CLAUDECODE": "1", "GEMINI_CLI": "1"}):
+            self.assertIn("the latest Claude Code chat here", self.text("convolife", env=unsure))
 
     def test_opencodes_window_is_in_its_settings_or_its_list_of_models(self):
         self.opencode(("chat", self.cwd, 5000))

@@ -184,6 +184,7 @@ class ToolCalls(Hooks):
                 ("codex", {"tool_input": {"command": "cd lib; cd '../src' && cat b.py"}}),
                 ("claude", {"tool_input": {"command": "cd src && cat b.py"}, "cwd": folder}),
                 ("gemini", {"tool_input": {"command": "cat b.py", "dir_path": "src"}}),
+                ("codex", {"tool_input": {"command": f"cat {path}", "workdir": str(self.cwd)}}),
                 ("codex", {"tool_input": {"command": f"*** Begin Patch\n*** Update File: {path}\n@@\n-a\n"}}),
                 ("codex", {"tool_input": {"command": "*** Begin Patch\n*** Update File: src/b.py\n@@\n-b\n"}}),
             ]

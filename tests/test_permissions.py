@@ -68,12 +68,13 @@ class Rules(Settings):
         self.assertCountEqual(activated, SKILLS)
 
     @reads_toml
-    def test_codex_gets_no_tool_table_without_our_server_and_keeps_the_users_choice_for_a_tool(self):
+    def test_codex_gets_no_tool_table_without_our_server_and_keeps_the_users_choices(self):
         config = self.home / ".codex" / "config.toml"
         self.install("--allow")
         self.assertFalse(config.exists())
         self.install("--mcp")
-        put(config, read(config) + '\n[mcp_servers.agent-memory.tools.store_memory]\napproval_mode = "prompt"\n')
+        theirs = '[mcp_servers.agent-memory.tools.store_memory]\napproval_mode = "prompt"\n'
+        put(config, read(config) + 'enabled_tools = ["write_notes"]\n' + theirs)
         self.install("--allow")
         tools = tomllib.loads(read(config))["mcp_servers"]["agent-memory"]["tools"]
         self.assertEqual(
@@ -87,7 +88,7 @@ class Rules(Settings):
         self.assertIs(patterns.pop("rm"), False)
         (pattern,) = patterns
         for shell in ("bash", "powershell"):
-            (line,) = recipes(read(self.shared / "recall" / "SKILL.md"), shell)
+            line = recipes(read(self.shared / "recall" / "SKILL.md"), shell)[0].splitlines()[-1]
             self.assertRegex(line, pattern[1:-1])
             for other in (line.replace(" recall ", " forget "), line.replace(" recall ", " recallx "), f"x{line}"):
                 self.assertNotRegex(other, pattern[1:-1])
@@ -115,6 +116,25 @@ class Rules(Settings):
         self.assertNotIn(rule, self.load(CLAUDE)["permissions"]["allow"])
         self.install("--allow")
         self.assertIn(rule, self.load(CLAUDE)["permissions"]["allow"])
+
+    @posix_only
+    def test_skills_keep_the_full_path_until_the_rules_may_learn_the_bare_name(self):
+        path = {"PATH": f"{self.launcher.parent}:{self.env['PATH']}"}
+        self.install("--allow")
+        for flags, is_bare in (([], False), (["--allow"], True), ([], True)):
+            self.install(*flags, env=path)
+            self.assertEqual("bash\nagent-memory " in read(self.shared / "recall" / "SKILL.md"), is_bare)
+            self.assertEqual("Bash(agent-memory recall *)" in self.load(CLAUDE)["permissions"]["allow"], is_bare)
+            self.assertNotIn("--allow", self.text("doctor", env=path))
+
+    @posix_only
+    def test_a_rule_that_was_pasted_into_a_file_with_comments_counts_and_uninstall_names_it(self):
+        path = put(self.home / APPS / "Code" / "User" / "settings.json", "// mine\n{}")
+        (row,) = self.install("--allow")["manual"]
+        self.assertIn("note permissions: VS Code:", self.text("doctor"))
+        put(path, f"// mine\n{row['snippet']}")
+        self.assertIn("ok   permissions: VS Code:", self.text("doctor"))
+        self.assertIn(f"kept {path}", self.text("uninstall"))
 
     def test_a_plain_setup_edits_no_settings_and_ends_with_what_all_would_add(self):
         ending = self.install_text().partition("then /recall.\n")[2]
@@ -187,7 +207,8 @@ def allowed_lines(shell, count):
     chance = random.Random(11)
     while count:
         noise = ["".join(chance.choices(pieces, k=chance.randint(1, 9))) for _ in range(2)]
-        line = f"probe get {noise[0]}"
+        quote = chance.choice(["", "'", '"'])
+        line = f"probe get {quote}{noise[0]}{quote}"
         if shell == "powershell" and count % 2:
             line = f"@'\n{noise[1]}\n'@ | {line}"
         if agent_memory.is_allowed_line(layout, shell, line):

@@ -52,6 +52,11 @@ class OrdinaryText(Case):
         self.write(note("a", body=body))
         self.assertIn(body, self.text("get", "a"))
 
+    def test_a_windows_path_whose_backslash_became_a_control_character_is_named(self):
+        for path, count in ((r"C:\temp", 1), (r"src\build", 1), (r"C:\\temp", 0), (r"Why:\tspeed", 0)):
+            reply = self.ok("write", "--from-json", json.dumps(note("a", body="PATH")).replace("PATH", path))
+            self.assertEqual(["backslash" in warning for warning in reply["warnings"]], [True] * count, path)
+
     @posix_only
     def test_a_suggested_command_quotes_the_name_of_a_handoff(self):
         name = "y$(touch X)"

@@ -22,6 +22,13 @@ $ExecutionContext.SessionState.LanguageMode = 'ConstrainedLanguage'
 & $args[0]
 exit $LASTEXITCODE
 """
+# Elsewhere a tool may capture the output, which PowerShell then decodes by the console's code page.
+CAPTURED = """$global:OutputEncoding = [Text.Encoding]::ASCII
+[Console]::OutputEncoding = [Text.Encoding]::Latin1
+$bytes = [Text.Encoding]::UTF8.GetBytes((& $args[0] | Out-String))
+[Console]::OpenStandardOutput().Write($bytes, 0, $bytes.Length)
+exit $LASTEXITCODE
+"""
 # For each line: its syntax errors, then each command and each thing that is evaluated.
 PARSE = """foreach ($line in Get-Content -Raw $args[0] | ConvertFrom-Json) {
     $errors = $null
@@ -39,15 +46,18 @@ class PowerShell(FollowingRecipes):
         path = put(self.scratch / "start.ps1", script)
         return self.spawn([PWSH, "-NoProfile", "-NonInteractive", "-File", path, argument], cwd=cwd, env=OFFLINE)
 
-    def run_locked_down(self, recipe, repo=None):
-        return self.run_file(LOCKED_DOWN, put(self.scratch / "recipe.ps1", "\ufeff" + recipe), repo)
+    def run_recipe(self, recipe, repo=None, within=LOCKED_DOWN):
+        return self.run_file(within, put(self.scratch / "recipe.ps1", "\ufeff" + recipe), repo)
 
     def test_the_lockdown_is_real(self):
-        self.assertIn("language mode", self.run_locked_down("[Text.UTF8Encoding]::new()").err)
-        self.assertEqual(self.run_locked_down("'Müller' | cat").out, "M?ller\n")
+        self.assertIn("language mode", self.run_recipe("[Text.UTF8Encoding]::new()").err)
+        self.assertEqual(self.run_recipe("'Müller' | cat").out, "M?ller\n")
 
     def test_every_recipe_runs_and_keeps_text_whole(self):
-        self.follow_every_recipe("powershell", self.run_locked_down)
+        self.follow_every_recipe("powershell", self.run_recipe)
+
+    def test_text_is_whole_also_where_the_output_is_captured(self):
+        self.follow_every_recipe("powershell", lambda recipe, repo: self.run_recipe(recipe, repo, CAPTURED))
 
     def test_a_line_that_copilot_is_told_to_allow_is_one_command_of_constants(self):
         lines = list(allowed_lines("powershell", 2000))
