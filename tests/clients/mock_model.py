@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -119,6 +120,7 @@ class MockModel(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.seconds_to_answer = 0
         self.play([])
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -130,6 +132,7 @@ class MockModel(ThreadingHTTPServer):
         if not request.get("tools"):  # a client's side request, such as for the chat's title
             return None
         self.requests.append(request)
+        time.sleep(self.seconds_to_answer)
         step = self.steps.pop(0) if self.steps else None
         return step(request) if callable(step) else step
 

@@ -166,7 +166,8 @@ class InAClient(Sandbox):
         decoy = {"type": "assistant", "message": {"usage": {"input_tokens": 99}}}
         folder = re.sub(r"[^A-Za-z0-9]", "-", str(self.api.path))
         put(self.home / ".claude" / "projects" / folder / "another-chat.jsonl", json.dumps(decoy))
-        # Twice, as some clients record a reply's count only after its tool has run.
+        # Twice and not at once: OpenCode records a count after the reply's tool has run, and Copilot a moment later.
+        self.model.seconds_to_answer = 1
         learnt = self.follow("convolife", " convolife", " convolife")
         used, window = re.findall(r"full: ([\d,]+) of ([\d,]+) tokens", learnt)[-1]
         self.assertIn(used, (f"{INPUT_TOKENS:,}", f"{INPUT_TOKENS + OUTPUT_TOKENS:,}"))
