@@ -31,7 +31,10 @@ class OfficialClient(Case):
         async with Client(server, mode=mode) as client:
             tools = (await client.list_tools()).tools
             self.assertCountEqual([tool.name for tool in tools], [name for name, _, _ in CALLS])
-            self.assertEqual([tool.name for tool in tools if tool.annotations.destructive_hint], ["forget_memory"])
+            self.assertEqual(
+                [tool.name for tool in tools if tool.annotations.destructive_hint],
+                ["write_notes", "write_handoff", "store_memory", "update_memory", "forget_memory"],
+            )
             self.assertTrue((await client.call_tool("store_memory", {"key": 7})).is_error)
             with self.assertRaisesRegex(MCPError, "no_such_tool"):
                 await client.call_tool("no_such_tool", {})
