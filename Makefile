@@ -52,7 +52,7 @@ bench-retrieval:
 	$(PYTHON) tests/bench/retrieval.py "$(DATA)"
 
 bench-staleness:
-	$(PYTHON) tests/bench/staleness.py "$(REPO)" $(if $(ROUNDS),--rounds $(ROUNDS))
+	$(PYTHON) tests/bench/staleness.py $(REPO) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 clean:
 	rm -rf build dist .clients .venv .wine .mypy_cache .ruff_cache *.egg-info

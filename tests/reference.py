@@ -30,6 +30,7 @@ SETTINGS = {
     "captureGapCommits": "Commits with nothing captured before `tree` and `doctor` say so",
     "compactThreshold": "New notes in one write that also start a compaction",
     "contextBytes": "Size of `context`",
+    "reviewBytes": "Size of `review` and `verify --diff`",
     "compactAtPercent": "Fullness of the context window at which to propose compacting",
     "contextWindow": "Tokens in the context window, when the host does not say; 0 goes by the model's name",
     "progressEveryCalls": "Tool calls between the hook's progress reminders",

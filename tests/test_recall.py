@@ -191,7 +191,8 @@ class AfterDecay(Case):
         repo, long_ago = self.repo(files={"src/a.py": "x = 1\n"}), {"created": "2020-01-01"}
         self.write(note("old", body="Use cron.", **long_ago), cwd=repo)
         self.write(note("new", body="A queue, in src/a.py", supersedes="old", **long_ago), cwd=repo)
-        self.assertEqual([move["id"] for move in self.ok("compact")["decayed"]], ["new"])
+        repo.commit({"src/a.py": "x = 2\n"})
+        self.assertEqual([move["id"] for move in self.ok("compact", cwd=repo)["decayed"]], ["new"])
         for question in (["cron"], ["--file", "src/a.py"]):
             nodes = self.ok("recall", *question, cwd=repo)["nodes"]
             self.assertEqual([(node["id"], node["archived"]) for node in nodes], [("new", 1)])

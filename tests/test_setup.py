@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support import PYZ, WINDOWS, Case, note, obey_file_modes, posix_only, put, read, snapshot, windows_only
 
-SKILLS = ("checkpoint", "convolife", "handoff", "newchat", "recall", "remember")
+SKILLS = ("checkpoint", "convolife", "curate", "handoff", "newchat", "recall", "remember")
 AWKWARD_HOME = "Ann O'Neil Đà 连 $x" + ("" if WINDOWS else ' & (y) "z" `w`')
 APPS = "AppData/Roaming" if WINDOWS else "Library/Application Support" if sys.platform == "darwin" else ".config"
 EDITORS = ("Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf")

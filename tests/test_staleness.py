@@ -287,11 +287,6 @@ class Confirm(InRepository):
         put(self.file, "new\n" * 20 + EDITED)
         self.assertEqual(self.state()[0], "changed")
 
-    def test_confirming_a_note_whose_file_is_gone_ends_the_warning(self):
-        self.cite()
-        self.file.unlink()
-        self.assertEqual(self.listed("verify", "cited", "--confirm"), [])
-
     def test_it_needs_known_ids_of_this_repository_or_changes_nothing(self):
         self.cite()
         self.write(note("theirs", repos=["web"]))

@@ -34,7 +34,7 @@ OPEN_TO_READ = {"read_bytes", "_listing", "lines_from_end", "_first_event"}
 WRITES_NOTES = r".*\.(write_note|move_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
-    "GitCache Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files refresh_digest "
+    "write_cache Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files refresh_digest "
     "write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes export_notes "
     "ChatLog pin_engagement use_engagement purge_engagement write_view".split()
 )

@@ -24,6 +24,7 @@ FLOOR = [sys.executable, "-IS", "-c", "import sqlite3, json"]
 COMMITS = 500
 SOURCE_FILES = 50
 HUB_LINKS = 2000
+FLAGGED = 200
 TYPE_SHARES = {"constraint": 1, "decision": 8, "convention": 4, "system": 7}
 SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aiou"]
 VOCABULARY = random.Random(0).sample(["".join(parts) for parts in itertools.product(SYLLABLES, repeat=3)], 20000)
@@ -129,6 +130,14 @@ class Bench(Sandbox):
         self.row("write", ["write", "--from-json", "-"], runs, self.new_note, compare=True)
         self.row("tree", ["tree"], runs, compare=True)
         self.row("recall", ["recall", QUESTION], runs)
+        self.row("review", ["review"], 3)
+
+    def outdated_rows(self, runs):
+        """Every cited line has changed since."""
+        edited = "".join(f"value_{line} = {line} + 1\n" for line in range(200))
+        self.cwd.commit({f"src/module{number}.py": edited for number in range(SOURCE_FILES)})
+        self.row("recall, code changed", ["recall", QUESTION, "module"], runs)
+        self.row("review, code changed", ["review"], 3)
 
     def hook_rows(self, runs):
         filler = json.dumps({"type": "user", "message": {"content": "x" * 1000}}) + "\n"
@@ -167,6 +176,23 @@ class Bench(Sandbox):
         self.show("search_memory, warm", calls, floors)
 
 
+def flagged_row():
+    """The worst case for `verify --diff`: each note cites a file of its own, at a commit of its own."""
+    bench = Bench(0, None)
+    bench.size = FLAGGED
+    sources = {}
+    for number in range(FLAGGED):
+        path = f"lib/file{number}.py"
+        sources[path] = "".join(f"value_{number}_{line} = compute({line})\n" for line in range(300))
+        bench.cwd.commit({path: sources[path]})
+        bench.write(note(f"note-{number}", body=f"See {path}:150"))
+    bench.cwd.commit({path: "import os\n" + text.replace("(149)", "(149, 1)") for path, text in sources.items()})
+    assert len(bench.ok("verify")["stale"]) == FLAGGED
+    bench.row("verify --diff", ["verify", "--diff"], 5)
+    bench.cwd.git("mv", "lib", "moved")
+    bench.row("verify --diff, moved too", ["verify", "--diff"], 5)
+
+
 def import_seconds(count):
     rng, times = random.Random(count), []
     memories = [{"key": f"memory {number}", "content": words(rng, 20)} for number in range(count)]
@@ -197,10 +223,13 @@ def main():
         if size == 10000:
             bench.hook_rows(runs)
             bench.upkeep_rows()
+        if size <= 10000:
+            bench.outdated_rows(runs)
         if size == 100000:
             bench.row("index", ["index"], 3)
             bench.row("compact", ["compact"], 3)
         remove_tree(bench.scratch)
+    flagged_row()
     if 10000 in arguments.sizes:
         small, large = import_seconds(1000), import_seconds(10000)
         print(f"import: 1,000 memories {small:.2f} s, 10,000 {large:.2f} s, {large / small:.1f} times as long")
