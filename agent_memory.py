@@ -2933,7 +2933,7 @@ def find_git(cwd: str) -> str | None:
     return None
 
 
-def run_git(folder: str, *arguments: str, settings: Sequence[str] = ()) -> GitResult:
+def run_git(folder: str, *arguments: str, settings: Sequence[str] = (), stdin: bytes = b"") -> GitResult:
     program = find_git(folder) if os.path.isdir(folder) else None
     if not program:
         return GitResult(NOT_RUN)
@@ -2944,7 +2944,7 @@ def run_git(folder: str, *arguments: str, settings: Sequence[str] = ()) -> GitRe
     try:
         done = subprocess.run(
             [program, "--no-pager", "-C", folder, *options, *arguments],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             env={**inherited, **GIT_ENVIRONMENT},
             timeout=GIT_SECONDS,
@@ -3236,9 +3236,20 @@ class Repository:
             return None
         return only_here if holders else str(REWRITTEN)
 
-    def file_at(self, commit: str, path: str) -> bytes | None:
-        result = self._git("cat-file", "blob", f"{commit}:{path}")
-        return result.data if result.code == 0 else None
+    def files_at(self, versions: Iterable[tuple[str, str]]) -> dict[tuple[str, str], bytes]:
+        """By commit and path, those that there are. One call serves many, as starting git is most of the cost."""
+        asked = [(commit, path) for commit, path in versions if path.isprintable()]
+        names = "".join(f"{commit}:{path}\n" for commit, path in asked)
+        data = run_git(self.root, "cat-file", "--batch", stdin=names.encode()).data
+        files = {}
+        position = 0
+        for version in asked:
+            start = data.find(b"\n", position) + 1
+            head = regex(r"[0-9a-f]+ (\w+) (\d+)\n").fullmatch(data[position:start].decode("latin-1"))
+            position = start + int(head[2]) + 1 if head else start  # a missing one has just its line
+            if head and head[1] == "blob":
+                files[version] = data[start : position - 1]
+        return files
 
     def commits_touching(self, path: str, revisions: str, most: int = -1) -> list[str]:
         """The newest first."""
@@ -3998,6 +4009,7 @@ def _marked(mark: str, lines: Sequence[str], numbers: range, focus: Citation | N
 
 LATER_VERSIONS = 5  # a note is often written before the code that it cites is committed
 RECENT_VERSIONS = 20
+VERSIONS_PER_CALL = 100
 MAX_SEARCHED_FILES = 500
 RENAME_SHARE = 0.5  # of its lines, as in git
 TELLING_STRETCH = 30
@@ -4058,15 +4070,28 @@ class Follower:
     def __init__(self, repository: Repository, tree: WorkingTree) -> None:
         self.repository = repository
         self.tree = tree
-        self.version = functools.cache(self._version)
-        self.revision = functools.cache(self._revision)
+        self._versions: dict[tuple[str, str], CitedFile | None] = {}
+        self._revision_of = functools.cache(self._revision)
         self._commits_touching = functools.cache(repository.commits_touching)
         self._changed_since = functools.cache(repository.changed_since)
         self._renamed_since = functools.cache(repository.renamed_since)
 
-    def _version(self, commit: str, path: str) -> CitedFile | None:
-        data = self.repository.file_at(commit, path)
-        return None if data is None or len(data) > MAX_CITED_FILE_BYTES else CitedFile(path, data)
+    def _fetch(self, versions: Iterable[tuple[str, str]]) -> None:
+        unknown = [version for version in unique(versions) if version not in self._versions]
+        for batch in batches(unknown, VERSIONS_PER_CALL):
+            self._versions.update(dict.fromkeys(batch))
+            for (commit, path), data in self.repository.files_at(batch).items():
+                if len(data) <= MAX_CITED_FILE_BYTES:
+                    self._versions[commit, path] = CitedFile(path, data)
+
+    def version(self, commit: str, path: str) -> CitedFile | None:
+        self._fetch([(commit, path)])
+        return self._versions[commit, path]
+
+    def expect(self, versions: Sequence[tuple[str, str]]) -> None:
+        """Ask at once for what tracing anchors of these commits and paths will need first."""
+        gone = [(commit, path) for commit, path in versions if not self.tree.has_file(path)]
+        self._fetch([*versions, *((commit, other) for commit, path in gone for other in self._namesakes(path)[:1])])
 
     def _revision(self, origin_commit: str, old: CitedFile, new: CitedFile) -> Revision | None:
         hunks = self.repository.hunks(origin_commit, old.path, new.path)
@@ -4101,15 +4126,24 @@ class Follower:
         place = self._elsewhere(anchor, origin, file) if anchor.line else None
         return intact(anchor, place) if place else state
 
+    @functools.cached_property
+    def _paths_by_name(self) -> dict[str, list[str]]:
+        paths: dict[str, list[str]] = {}
+        for path in self.tree.listing.paths:
+            paths.setdefault(path.rpartition("/")[2], []).append(path)
+        return paths
+
+    def _namesakes(self, path: str) -> list[str]:
+        """The other files of the same name, those whose folders end alike first."""
+        others = [other for other in self._paths_by_name.get(path.rpartition("/")[2], []) if other != path]
+        return sorted(others, key=lambda other: -_shared_ending(other, path))
+
     def _new_path(self, anchor: Anchor, origin: Origin | None) -> str | None:
         """Git follows a rename once it is staged. A folder that moved, or a plain `mv`, is seen without it."""
         listing = self.tree.listing
-        name = anchor.path.rpartition("/")[2]
-        namesakes = [path for path in listing.paths if path.rpartition("/")[2] == name and path != anchor.path]
-        namesakes.sort(key=lambda path: -_shared_ending(path, anchor.path))
-        untracked = [path for path in listing.untracked if ending_of(path) == ending_of(name)]
+        untracked = self._of_its_kind(anchor.path, listing.untracked)
         others = untracked if origin or anchor.line else self._of_its_kind(anchor.path, listing.paths)
-        for path in unique(namesakes + others)[:MAX_SEARCHED_FILES]:
+        for path in unique(self._namesakes(anchor.path) + others)[:MAX_SEARCHED_FILES]:
             file = self.tree.file(path)
             if file and self._is_renamed_to(file, anchor, origin):
                 return path
@@ -4133,7 +4167,7 @@ class Follower:
         named = file.definitions(anchor.name) if anchor.name else None
         if named:
             return AnchorState(anchor, "changed", named[0], is_sure=len(named) == 1)
-        revision = self.revision(origin.commit, origin.file, file) if origin else None
+        revision = self._revision_of(origin.commit, origin.file, file) if origin else None
         if not origin or not revision:
             return AnchorState(anchor, "changed")
         now, is_sure = revision.became(origin.place)
@@ -4201,7 +4235,7 @@ class Follower:
         if not file:
             removal = Hunk(range(1, len(origin.file.lines) + 1), range(1, 1))
             return Revision(origin.file, CitedFile(path, b""), [removal]).diff(origin.place, None, redact)
-        revision = self.revision(origin.commit, origin.file, file)
+        revision = self._revision_of(origin.commit, origin.file, file)
         return revision.diff(origin.place, state.now, redact) if revision else None
 
 
@@ -4293,7 +4327,7 @@ class Checkout:
         self.cwd = cwd
         self.repository = Repository(root, cache_folder) if root else None
         self.tree = WorkingTree(root or cwd, self.repository)
-        self.trusts_trails = True  # a trail can miss that code has since turned up in a third file
+        self._trusts_trails = True
         self._cache_folder = cache_folder
         self._redact = redact
         self._stale_commits = stale_commits
@@ -4336,7 +4370,7 @@ class Checkout:
             self._trails = Trails(cast("Repository", self.repository), self._cache_folder)
         return self._trails
 
-    def in_place(self, anchor: Anchor) -> AnchorState | None:
+    def _in_place(self, anchor: Anchor) -> AnchorState | None:
         """What the cited file alone can tell. None if the code must be followed."""
         file = self.tree.file(anchor.path)
         if not regex(r"(?a)\d{0,9}(?:-[0-9a-f]{0,8})+|[0-9a-f]{16}").fullmatch(anchor.hash):  # damaged by hand
@@ -4348,8 +4382,8 @@ class Checkout:
         return AnchorState(anchor, "unknown") if is_beyond_us else None
 
     def state_of(self, anchor: Anchor, captured: str | None) -> AnchorState:
-        state = self._states.get(anchor) or self.in_place(anchor)
-        if not state and self.trusts_trails:
+        state = self._states.get(anchor) or self._in_place(anchor)
+        if not state and self._trusts_trails:
             state = self.trails.get(anchor)
         if not state:
             state = self.follower.trace(anchor, captured)
@@ -4358,6 +4392,21 @@ class Checkout:
             self.trails.put(state)
         self._states[anchor] = state
         return state
+
+    def look_afresh(self, notes: Iterable[Note]) -> None:
+        """From now on, follow code anew: a trail can miss that it has since turned up in a third file."""
+        self._trusts_trails = False
+        versions = []
+        for note in notes:
+            anchors = [anchor for anchor in note.anchors + note.name_anchors if anchor.repo in self.names_in(note)]
+            for anchor in anchors:
+                state = self._states.get(anchor) or self._in_place(anchor)
+                if state:
+                    self._states[anchor] = state
+                elif note.captured_sha:
+                    versions.append((note.captured_sha, anchor.path))
+        if versions:
+            self.follower.expect(versions)
 
     def anchor_states(self, note: Note) -> list[AnchorState]:
         states = []
@@ -8300,7 +8349,7 @@ def cards_here(catalogue: Catalogue, checkout: Checkout) -> list[Card]:
 
 def survey(checkout: Checkout, cards: Sequence[Card], least_commits: int = 0) -> Survey:
     """Mere age counts from `least_commits` on. Notes whose code changed come first."""
-    checkout.trusts_trails = False
+    checkout.look_afresh(card.note for card in cards)
     doubts: list[Doubt] = []
     movable = []
     checked = 0
@@ -8419,9 +8468,10 @@ def _recited(note: Note, places: Mapping[str, Citation], tree: WorkingTree) -> t
     return note._replace(title=recited(note.title, places), body=recited(note.body, places)), moves
 
 
-def fix_moved(session: Session, cards: Iterable[Card]) -> list[Recited]:
+def fix_moved(session: Session, cards: Sequence[Card]) -> list[Recited]:
     """Dates and the captured commit stay, as nobody has looked at the note."""
     checkout = session.checkout
+    checkout.look_afresh(card.note for card in cards)
     moves = []
     for card in cards:
         if not any(state.status == "moved" for state in checkout.anchor_states(card.note)):
@@ -8565,8 +8615,8 @@ def verify_notes(
     if (confirm and not ids) or (at and not confirm):
         raise UsageError("--confirm needs the ids of the notes you checked, as in `verify deploy-order --confirm`")
     checkout = session.checkout
-    checkout.trusts_trails = False
     cards = unique(require_note(session.library, note_id) for note_id in ids)
+    checkout.look_afresh(card.note for card in cards)
     moves = confirm_notes(session, cards, at) if confirm else []
     if fix:
         moves += fix_moved(session, cards_here(session.catalogue, checkout) if confirm or not ids else cards)
