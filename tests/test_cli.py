@@ -20,6 +20,7 @@ TEXT = "Đà Nẵng → 连接池 🎉"
 COMMANDS = [
     *"setup uninstall init doctor audit write remember archive restore history forget index compact tree get".split(),
     *"search recall list summary verify view checkpoint progress context convolife hook mcp export import".split(),
+    "review",
     *(f"handoff {name}" for name in ("write", "list", "show", "done")),
     *(f"engagement {name}" for name in ("show", "list", "use", "purge")),
 ]
@@ -162,7 +163,7 @@ class Replies(InProcess):
         put(self.cwd / "day.json", json.dumps({"done": ["It"]}))
         lines = (
             "init, write --from-json note.json, remember text, tree, get a, search body, recall body, list, summary, "
-            "verify, view, history a, archive a, restore a, index, compact, handoff write --from-json thread.json, "
+            "verify, review, view, history a, archive a, restore a, index, compact, handoff write --from-json thread.json, "
             "handoff list, handoff show t, checkpoint --from-json day.json, progress p text, context, convolife, "
             "export --out e.json, import e.json, engagement list, engagement use x, remember text, engagement show, "
             "engagement use default, engagement purge x --yes, forget a --yes, doctor, audit, "

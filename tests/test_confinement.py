@@ -101,6 +101,8 @@ class EveryCommand(Watched):
             *((name, ["a"]) for name in ("recall", "search", "get", "history", "archive", "restore")),
             *((name, []) for name in ("tree", "list", "summary", "view", "verify", "compact", "index", "export")),
             ("verify", ["a", "--confirm"]),
+            ("verify", ["--fix", "--diff"]),
+            ("review", []),
             ("view", ["--out", out]),
             ("export", ["--scope", "all", "--out", out]),
             ("import", [COMPAT / "hub-memories.json"]),

@@ -1,6 +1,7 @@
 """`setup --hooks --mcp` in settings files as people have them: theirs kept, ours once, then as before."""
 
 import json
+import os
 import stat
 import sys
 import unittest
@@ -148,7 +149,7 @@ class Registering(Settings):
         self.install_with_a_python_that_then_goes("--hooks", "--mcp")
         self.assertTrue(self.traces_of("gone", self.home / ".codex"))
         self.install()
-        self.assertEqual([name for name in self.traces_of("gone") if name[:11] != ".agents/lib"], [])
+        self.assertEqual([name for name in self.traces_of(f"gone{os.sep}python") if name[:11] != ".agents/lib"], [])
         self.assertEqual(len(self.load(".claude/settings.json")["hooks"]["SessionStart"]), 1)
 
     def test_another_server_of_our_name_stays_unless_forced_and_is_then_backed_up(self):

@@ -114,7 +114,7 @@ class Placing(Installing):
             shutil.copytree(self.prompts(), self.prompts(editor))
         put(self.prompts("Cursor") / "recall.prompt.md", THEIR_SKILL)
         reply = self.install("--force")
-        self.assertEqual((len(reply["removed"]), reply["conflicts"], reply["backups"]), (11, [], []))
+        self.assertEqual((len(reply["removed"]), reply["conflicts"], reply["backups"]), (2 * len(SKILLS) - 1, [], []))
         self.assertEqual(snapshot(self.prompts("Cursor")), {"recall.prompt.md": THEIR_SKILL.encode()})
         self.assertEqual(os.listdir(self.prompts("Windsurf").parent), [])
 

@@ -41,7 +41,7 @@ class FollowingRecipes(Installing):
         self.install()
         repo, output = self.repo(), dict.fromkeys(SKILLS, "")
         self.ok("handoff", "write", "--from-json", "-", stdin={"id": "older", "title": TEXT, "next_action": "Go"})
-        for name in ("remember", "handoff", "newchat", "checkpoint", "convolife", "recall"):
+        for name in ("remember", "handoff", "newchat", "checkpoint", "convolife", "recall", "curate"):
             scripts = recipes(read(self.shared / name / "SKILL.md"), shell)
             self.assertTrue(scripts, name)
             for script in scripts:
@@ -86,7 +86,7 @@ class Recipes(FollowingRecipes):
                 self.assertEqual("this PATH" in self.text("doctor"), is_bare)
 
     def test_every_flag_that_a_skill_mentions_exists(self):
-        commands = ("write", "recall", "get", "tree", "progress", "convolife")
+        commands = ("write", "recall", "get", "tree", "progress", "convolife", "verify")
         known = set(re.findall(r"--[a-z-]+", "".join(self.text(command, "--help") for command in commands)))
         for name in SKILLS:
             mentioned = re.findall(r"--[a-z][a-z-]+", read(ROOT / "skills" / name / "SKILL.md"))
