@@ -163,7 +163,8 @@ class Replies(InProcess):
         put(self.cwd / "day.json", json.dumps({"done": ["It"]}))
         lines = (
             "init, write --from-json note.json, remember text, tree, get a, search body, recall body, list, summary, "
-            "verify, review, view, history a, archive a, restore a, index, compact, handoff write --from-json thread.json, "
+            "verify, review, view, history a, archive a, restore a, index, compact, "
+            "handoff write --from-json thread.json, "
             "handoff list, handoff show t, checkpoint --from-json day.json, progress p text, context, convolife, "
             "export --out e.json, import e.json, engagement list, engagement use x, remember text, engagement show, "
             "engagement use default, engagement purge x --yes, forget a --yes, doctor, audit, "
