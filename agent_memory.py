@@ -3876,8 +3876,8 @@ ALIKE = 0.6  # difflib's ratio from which a new line is taken for an edit of an 
 ALIKE_FROM_AFAR = 0.8
 MAX_COMPARED_LINES = 60
 TELLING_CHARACTERS = 10  # fewer letters and digits than this, as in `} else {`, could be anywhere
-DIFF_CONTEXT = 3
-DIFF_MARGIN = 8  # how far from the cited lines a long hunk is shown
+DIFF_CONTEXT = 2
+SHORT_HUNK = 10  # of a longer one, only the part at the cited lines is shown
 MAX_DIFF_LINES = 60
 MAX_DIFF_WIDTH = 200
 
@@ -3971,7 +3971,7 @@ class Revision:
                 lines.append(f"@@ -{start} +{hunk.new.start - hunk.old.start + start} @@")
             lines += [f" {line}" for line in old[start - 1 : hunk.old.start - 1]]
             lines += _marked("-", old, hunk.old, place)
-            lines += _marked("+", new, hunk.new, now)
+            lines += _marked("+", new, hunk.new, now and now._replace(end=now.end + SHORT_HUNK // 2))
             shown_to = min(
                 hunk.old.stop + DIFF_CONTEXT, following.old.start if following else self._room_around(hunk).stop
             )
@@ -3989,10 +3989,10 @@ class Revision:
 
 def _marked(mark: str, lines: Sequence[str], numbers: range, focus: Citation | None) -> list[str]:
     """One side of a hunk, as far as it is near the lines in question."""
-    near = numbers[: MAX_DIFF_LINES // 3]
-    if focus and focus.line and len(numbers) > MAX_DIFF_LINES // 3:
-        near = range(max(numbers.start, focus.line - DIFF_MARGIN), min(numbers.stop, focus.end + DIFF_MARGIN + 1))
-        near = near[: MAX_DIFF_LINES // 2] or numbers[:DIFF_MARGIN]
+    near = numbers
+    if focus and focus.line and len(numbers) > SHORT_HUNK:
+        near = range(max(numbers.start, focus.line - DIFF_CONTEXT), min(numbers.stop, focus.end + DIFF_CONTEXT + 1))
+    near = near[: MAX_DIFF_LINES // 2] or numbers[:SHORT_HUNK]
     shown = [mark + line for line in lines[near.start - 1 : near.stop - 1]]
     if near.start > numbers.start:
         shown.insert(0, f"{mark}… {plural(near.start - numbers.start, 'line')}")
@@ -6811,6 +6811,7 @@ class Gist:
         self.title = frozenset(map(rough_stem, content_words(note.title)))
         self.text = self.title.union(map(rough_stem, content_words(note.body[:2000])))
         self.claim = statement_of(note.title)
+        self.places = frozenset(place_of(anchor) for anchor in note.anchors + note.name_anchors if anchor.line)
 
     @functools.cached_property
     def body(self) -> Statement:
@@ -6827,7 +6828,8 @@ def likeness(first: Gist, second: Gist) -> str | None:
         return "the opposite claim to"
     if difference:
         return f"the same claim, with another {difference}, as"
-    if by_text >= 0.5 or (by_text >= 0.25 and overlap(first.title, second.title) >= 0.5):
+    has_same_subject = overlap(first.title, second.title) >= 0.5 or first.places & second.places
+    if by_text >= 0.5 or (by_text >= 0.25 and has_same_subject):
         return "much in common with"
     return "the same title as" if first.note.title.lower() == second.note.title.lower() else None
 
@@ -6858,7 +6860,7 @@ def alike_pairs(notes: Iterable[Note]) -> list[tuple[Note, Note, str]]:
     by_key: dict[object, list[Gist]] = {}
     pairs = []
     for gist in gists:
-        keys: list[object] = [gist.claim.words, gist.note.title.lower()]
+        keys: list[object] = [gist.claim.words, gist.note.title.lower(), *sorted(gist.places)]
         for words in (gist.title, gist.text):
             keys += [
                 word for _, word in sorted((holders[word], word) for word in words if holders[word] > 1)[:RARE_WORDS]
@@ -8801,8 +8803,10 @@ def render_review(reply: ReviewReply) -> list[str]:
         if totals[name]:
             lines += [f"## {heading}: {totals[name]}", *(line for entry in entries[name] for line in entry)]
         if totals[name] > shown:
-            names = f": {named(reply['omitted'], reply['budget'] // 20)}" if name == "stale" else ""
-            lines.append(f"{totals[name] - shown} omitted (settle these and review again, or raise --budget){names}")
+            remedy = "(a larger --budget shows them)"
+            if name == "stale":
+                remedy = f"(`verify ID ID … --diff` shows them): {named(reply['omitted'], reply['budget'] // 20)}"
+            lines.append(f"{totals[name] - shown} omitted {remedy}")
     return lines + movable_lines(reply["movable"])
 
 

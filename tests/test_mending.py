@@ -13,14 +13,14 @@ class Showing(Cited):
 
     def test_only_the_hunks_that_touch_the_cited_lines_are_given(self):
         put(self.file, PADDING + EDITED.replace("compute_bill", "other_bill"))
-        around = [f"     ship_{step} = compute_ship(order, {step})" for step in (2, 3, 4, 6, 7, 8)]
+        around = [f"     ship_{step} = compute_ship(order, {step})" for step in (3, 4, 6, 7)]
         change = ["-    ship_5 = compute_ship(order, 5)", "+    ship_5 = compute_ship(order, 50)"]
-        self.assertEqual(self.diff().split("\n"), ["@@ -24 +214 @@", *around[:3], *change, *around[3:]])
+        self.assertEqual(self.diff().split("\n"), ["@@ -25 +215 @@", *around[:2], *change, *around[2:]])
         self.assertRegex(self.text("verify", "--diff", cwd=self.api), r"(?s)> See pkg/a.py:27 for it.*\n\+    ship_5")
 
     def test_a_deleted_file_shows_the_cited_lines_and_counts_the_rest(self):
         self.file.unlink()
-        self.assertRegex(self.diff(), r"(?s)^@@.*\n-… 18 lines\n.*-    ship_5 = .*\n-… 13 lines$")
+        self.assertRegex(self.diff(), r"(?s)^@@.*\n-… 24 lines\n.*-    ship_5 = .*\n-… 19 lines$")
 
     def test_a_secret_is_redacted_also_where_the_hunk_holds_only_a_part_of_it(self):
         body = [f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cK{row:02}" for row in range(20)]

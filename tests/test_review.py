@@ -41,6 +41,15 @@ class Likeness(Case):
         bodies = [f"Every price is counted in whole cents (src/money.py:{line})." for line in (10, 20)]
         self.assertIn("much in common", self.save(("Money is in cents", "Prices are cents"), bodies)[1][0]["why"])
 
+    def test_less_in_common_is_enough_for_notes_that_cite_the_same_lines(self):
+        api = self.repo(files={"a.py": "x = 1\ny = 2\n"})
+        self.write(note("a", title="Prices are whole cents", body="Floats would round them badly (a.py:1)."), cwd=api)
+        for line, count in ((2, 0), (1, 1)):
+            self.write(
+                note("b", title="Count money as integers", body=f"Never floats; use cents, a.py:{line}"), cwd=api
+            )
+            self.assertEqual(len(self.ok("review", cwd=api)["similar"]), count)
+
 
 class Reviewing(Case):
     def test_each_kind_is_listed_until_it_is_settled(self):
