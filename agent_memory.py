@@ -3873,7 +3873,7 @@ def _only_definition(file: CitedFile, name: str) -> Citation:
 # What a change did to some lines, from git's account of it.
 
 ALIKE = 0.6  # difflib's ratio from which a new line is taken for an edit of an old one
-ALIKE_FROM_AFAR = 0.8
+ALIKE_FROM_AFAR = 0.7  # outside its hunk, where it is only a guess
 MAX_COMPARED_LINES = 60
 TELLING_CHARACTERS = 10  # fewer letters and digits than this, as in `} else {`, could be anywhere
 DIFF_CONTEXT = 2
@@ -8332,7 +8332,7 @@ class Survey(NamedTuple):
     """What checking some notes against the code found."""
 
     doubts: list[Doubt]
-    movable: list[str]  # ids of the notes that cite code which only moved
+    movable: list[str]  # ids of the other notes that cite code which has moved
     checked: int  # against cited code
     unchecked: int
 
@@ -8359,7 +8359,7 @@ def survey(checkout: Checkout, cards: Sequence[Card], least_commits: int = 0) ->
         states = checkout.anchor_states(note)
         verdict = checkout.verdict(note, states)
         checked += bool(states) and all(state.status != "unknown" for state in states)
-        if any(state.status == "moved" for state in states):
+        if not verdict and any(state.status == "moved" for state in states):
             movable.append(note.id)
         if verdict and not (verdict.status == "stale" and (verdict.commits or 0) < least_commits):
             doubts.append(_doubt(note, verdict, states))
@@ -8711,6 +8711,7 @@ if TYPE_CHECKING:
         id: str
         rel: str
         dst: str
+        sound: list[EdgeData]  # the note's other edges, as a write replaces them all
 
     class ReviewReply(TypedDict):
         repo: str | None
@@ -8736,7 +8737,16 @@ def _pair_lines(pair: SimilarPair) -> list[str]:
 
 
 def _dangling_lines(link: Dangling) -> list[str]:
-    return [f"- {link['id']} {link['rel']} {link['dst']}"]
+    return [f"- {link['id']} {link['rel']} {link['dst']}; its sound edges: {to_json(link['sound'])}"]
+
+
+def _dangling_links(catalogue: Catalogue, notes: Iterable[Note]) -> list[Dangling]:
+    absent = {link.dst for link in catalogue.dangling()}
+    links: list[Dangling] = []
+    for note in notes:
+        sound: list[EdgeData] = [{"rel": rel, "dst": dst} for rel, dst in note.edges if dst not in absent]
+        links += [{"id": note.id, "rel": rel, "dst": dst, "sound": sound} for rel, dst in note.edges if dst in absent]
+    return links
 
 
 def _unreadable_file_lines(file: Malformed) -> list[str]:
@@ -8757,10 +8767,7 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
     found = survey(session.checkout, cards, session.limits.stale_review_commits)
     active = [card.note for card in cards if not card.note.archived]
     pairs = alike_pairs(active)
-    ids = {note.id for note in active}
-    links: list[Dangling] = [
-        {"id": src, "rel": rel, "dst": dst} for src, rel, dst in session.catalogue.dangling() if src in ids
-    ]
+    links = _dangling_links(session.catalogue, active)
     files: list[Malformed] = [
         {"path": session.redact(library.root(problem.root).file(problem.path)), "error": problem.message}
         for problem in library.problems()

@@ -109,7 +109,7 @@ class Fixing(Cited):
         self.file.unlink()
         self.api.commit({"my src/a.py": "\n" + EDITED})
         before = self.node("both", cwd=self.api)
-        self.assertIn("In 2 notes, cited code only moved", self.text("verify", cwd=self.api))
+        self.assertIn("In 1 note, cited code only moved", self.text("verify", cwd=self.api))
         reply = self.ok("verify", "--fix", cwd=self.api)
         self.assertEqual((reply["confirmed"], reply["movable"], len(reply["stale"])), ([], [], 2))
         after = self.node("both", cwd=self.api)

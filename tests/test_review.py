@@ -67,7 +67,7 @@ class Reviewing(Case):
         api.commit({"a.py": "limit = 6\n"})
         reply = self.ok("review", cwd=api)
         self.assertEqual(reply["totals"], dict.fromkeys(("stale", "similar", "dangling", "unreadable"), 1))
-        self.assertEqual(reply["dangling"], [{"id": "links", "rel": "depends-on", "dst": "absent"}])
+        self.assertEqual(reply["dangling"], [{"id": "links", "rel": "depends-on", "dst": "absent", "sound": []}])
         self.assertEqual(reply["unreadable"][0]["path"], str(broken))
         self.assertRegex(self.text("review", cwd=api), r"(?s)data, not.*\+limit = 6.*5 masks.*absent.*broken\.md")
         broken.unlink()
