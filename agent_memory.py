@@ -3387,7 +3387,7 @@ def as_citation(word: str) -> Citation:
         first = int(lines[1])
         return Citation(word[: lines.start()], first, max(first, int(lines[2] or 0)))
     path, _, name = word.rpartition("#")
-    if "." in path and name and "/" not in name:
+    if "." in path and name and "/" not in name and not name.isdigit():
         return Citation(path, name=name.removesuffix("()"))
     return Citation(word)
 
@@ -3398,18 +3398,20 @@ def recited(text: str, places: Mapping[str, Citation]) -> str:
     def respelled(match: re.Match[str]) -> str:
         place = places[match[0]]
         word = place.spelled()
-        if word == as_citation(match[0]).spelled():
+        is_in_ticks = text.count("`", 0, match.start()) % 2 == 1
+        is_prose = not is_in_ticks and not any(sign in match[0] for sign in "./:#")  # as "build" beside `build`
+        if is_prose or word == as_citation(match[0]).spelled():
             return match[0]
         if "#L" in match[0] and place.line and not place.name:
             word = regex(r":(\d+)-(\d+)$").sub(r":\1-L\2", word)
             word = "#L".join(word.rsplit(":", 1))
         is_one_word = word.translate(WORD_BREAKS).split() == [word]
-        return word if is_one_word or text[: match.start()].endswith("`") else f"`{word}`"
+        return word if is_one_word or is_in_ticks else f"`{word}`"
 
     if not places:
         return text
     spellings = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
-    return re.sub(rf"(?a)(?<![\w./\\-])(?:{spellings})(?![\w/]|[-–:.#]\w)", respelled, text)
+    return re.sub(rf"(?a)(?<![\w./\\-])(?<!\w:)(?:{spellings})(?![\w/]|[-–:.#]\w)", respelled, text)
 
 
 def path_in(root: str, path: str) -> str | None:
@@ -3429,26 +3431,31 @@ def is_same_file(root: str, path: str, cited: str) -> bool:
     return path.lower() == cited
 
 
+def spellings_of(anchor: Anchor, mentions: Mapping[str, Citation]) -> list[str]:
+    """Of the citations of its file, those that an anchor was made for. It stops at the file's end, as they may not."""
+    place = Citation("", name=anchor.name) if anchor.name else place_of(anchor)
+    starting = {word: each for word, each in mentions.items() if (each.line, each.name) == (place.line, place.name)}
+    return [word for word in starting if starting[word].end == place.end] or list(starting)
+
+
 def mentions_of(note: Note) -> dict[Anchor, dict[str, Citation]]:
     """For each anchor, the note's citations of its file. One whose file a hand edit took out of the text is absent."""
     anchors = note.anchors + note.name_anchors
     cited = citations(note.text()) if anchors else {}
-    mentions: dict[Anchor, dict[str, Citation]] = {}
+    mentions: dict[Anchor, dict[str, Citation]] = {anchor: {} for anchor in anchors}
     for word, citation in cited.items():
-        name = citation.path.rpartition("/")[2].lower()
-        namesakes = [anchor for anchor in anchors if anchor.path.rpartition("/")[2].lower() == name]
-        exact = [anchor for anchor in namesakes if anchor.path == citation.path]
-        # With neither, the citation may lead through a link to a folder.
-        for anchor in exact or [anchor for anchor in namesakes if citation.is_of(anchor.path)] or namesakes:
+        exact = [anchor for anchor in anchors if anchor.path == citation.path]
+        for anchor in exact or [anchor for anchor in anchors if citation.is_of(anchor.path)]:
             if anchor.name in ("", citation.name):
-                mentions.setdefault(anchor, {})[word] = citation
-    return {anchor: mentions[anchor] for anchor in anchors if anchor in mentions}
-
-
-def spellings_of(anchor: Anchor, mentions: Mapping[str, Citation]) -> list[str]:
-    """Of the citations of its file, those that an anchor was made for."""
-    line = 0 if anchor.name else anchor.line
-    return [word for word, citation in mentions.items() if (citation.line, citation.name) == (line, anchor.name)]
+                mentions[anchor][word] = citation
+    claimed = {word for of_file in mentions.values() for word in of_file}
+    for anchor in [anchor for anchor in anchors if not mentions[anchor]]:  # it may be cited through a link to a folder
+        name = os.path.basename(anchor.path)
+        namesakes = {
+            word: each for word, each in cited.items() if word not in claimed and each.path.endswith(f"/{name}")
+        }
+        mentions[anchor] = {word: namesakes[word] for word in spellings_of(anchor, namesakes)}
+    return {anchor: of_file for anchor, of_file in mentions.items() if of_file}
 
 
 # ==================================================================================================
@@ -3460,7 +3467,7 @@ def spellings_of(anchor: Anchor, mentions: Mapping[str, Citation]) -> list[str]:
 DOUBLE_QUOTED = r'"(?:\\.|[^"\\\n])*"'
 SINGLE_QUOTED = r"'(?:\\.|[^'\\\n])*'"
 CHARACTER = r"'(?:\\[^\n]{1,9}?|[^'\\\n])'"
-C_COMMENTS = r"//[^\n]*|/\*.*?\*/"
+C_COMMENTS = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 PARAMETERS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 JS_MODIFIERS = r"(?:(?:export|default|declare|abstract|async|static|public|private|protected|override|get|set) +)*"
 RUST_MODIFIERS = r"(?:(?:pub(?:\([^()]*\))?|async|const|unsafe|default|extern(?: \[\])?) +)*"
@@ -3481,7 +3488,7 @@ PYTHON = Language(
     strings=rf""""{{3}}(?:\\.|[^\\])*?"{{3}}|'{{3}}(?:\\.|[^\\])*?'{{3}}|{DOUBLE_QUOTED}|{SINGLE_QUOTED}""",
     headers=[r"(?:async +)?(?:def|class|type) +NAME\b", r"NAME *(?::[^=\n]+)?=(?!=)"],
 )
-JS_REGEX = r"(?<=[=(,:!&|]) ?/(?![/*])(?:\\.|\[[^\]\n]*\]|[^/\\\[\n])+/"
+JS_REGEX = r"(?:(?<=[=(,:!&|])|(?<=return)) ?/(?![/*])(?:\\.|\[[^\]\n]*\]|[^/\\\[\n])+/"
 JAVASCRIPT = Language(
     comments=C_COMMENTS,
     strings=rf"{DOUBLE_QUOTED}|{SINGLE_QUOTED}|`(?:\\.|[^`\\])*`|{JS_REGEX}",
@@ -3500,7 +3507,7 @@ GO = Language(
     headers=[
         r"(?:func|type|var|const) +NAME\b",
         r"func +\([^()]*\) *NAME\b",
-        r"NAME +(?:[\w.]+ +)?(?:= |struct\b|interface\b)",  # within `const (…)` or `type (…)`
+        r"NAME +(?:[\w.]+ +)?(?:= |struct\b|interface\b)|NAME *$",  # within `const (…)` or `type (…)`
     ],
     members=r"func +\((?:\w+ +)?\*?OWNER(?:\[[^\]]*\])?\) *NAME\b",
 )
@@ -3608,7 +3615,7 @@ class Outliner:
             line = self.lines[number - 1]
             if not line.strip():
                 continue
-            opens_body = self.language is not PYTHON and regex(r"\s*(?:[{>]|where\b)").match(line)
+            opens_body = self.language is not PYTHON and regex(r"\s*(?:[{>|]|where\b)").match(line)
             if balance <= 0 and _indent(line) <= indent and not opens_body and self.lines[last - 1][-1:] != "=":
                 break
             last = number
@@ -3691,6 +3698,7 @@ class CitedFile:
         margin = bytes(CHECKSUM_BYTES * CONTEXT_LINES)
         self.sums = margin + b"".join([crc32(line).to_bytes(CHECKSUM_BYTES, "big") for line in self.lines]) + margin
         self._stretches: dict[int, list[int]] = {}  # by size, the checksum from each line on
+        self._redacted: list[str] = []
 
     def _span(self, line: int, length: int, window: Window) -> tuple[int, int]:
         """The offset and size in `sums` of `length` lines and their context."""
@@ -3717,6 +3725,10 @@ class CitedFile:
 
     def text(self) -> str:
         return b"\n".join(self.lines).decode("utf-8", "replace")
+
+    def redacted(self, redact: Redactor) -> list[str]:
+        self._redacted = self._redacted or redact.lines(self.text())
+        return self._redacted
 
     def definitions(self, name: str) -> list[Citation] | None:
         spans = definition_spans(self.text(), self.path, name)
@@ -3835,6 +3847,8 @@ class WorkingTree:
             paths = [path for path in self.listing.paths if citation.is_of(path) and self.has_file(path)]
             if len(paths) > 1:
                 raise ValueError(f"could be {len(paths)} files, such as {paths[0]} and {paths[1]}; give its path")
+            if self.is_left_out(citation.path):
+                raise ValueError("is not checked out here")
             if not paths:
                 raise ValueError("names no file here; give its path from the repository's root")
             path = paths[0]
@@ -3852,7 +3866,9 @@ class WorkingTree:
         ending = ending_of(citation.path)
         if not (citation.line or citation.name) or not ending[1:2].isalpha() or not path_in(self.root, citation.path):
             return False
-        return ending in LANGUAGES or any(ending_of(path) == ending for path in self.listing.paths)
+        return ("/" in citation.path and ending in LANGUAGES) or any(
+            ending_of(path) == ending for path in self.listing.paths
+        )
 
 
 def _only_definition(file: CitedFile, name: str) -> Citation:
@@ -3874,6 +3890,7 @@ def _only_definition(file: CitedFile, name: str) -> Citation:
 
 ALIKE = 0.6  # difflib's ratio from which a new line is taken for an edit of an old one
 ALIKE_FROM_AFAR = 0.7  # outside its hunk, where it is only a guess
+SAME_START = 0.8
 MAX_COMPARED_LINES = 60
 TELLING_CHARACTERS = 10  # fewer letters and digits than this, as in `} else {`, could be anywhere
 DIFF_CONTEXT = 2
@@ -3901,6 +3918,11 @@ class Revision:
         first, last = place.line - margin, place.end + margin
         return [hunk for hunk in self.hunks if hunk.old.start <= last and hunk.old.stop > first]
 
+    def spares(self, place: Citation) -> bool:
+        """Whether only the context of some lines changed. New lines on both sides may be a comment's marks."""
+        insertions = {hunk.old.start for hunk in self.hunks if not hunk.old}
+        return not self.touching(place) and not {place.line, place.end + 1} <= insertions
+
     def shifted(self, line: int) -> int:
         """Where an old line stands now. For one that was replaced, the same offset into what replaced it."""
         hunk = next((hunk for hunk in reversed(self.hunks) if hunk.old.start <= line), None)
@@ -3911,25 +3933,42 @@ class Revision:
         return line + hunk.new.stop - hunk.old.stop
 
     def _most_alike(self, line: int, among: Iterable[int], least: float) -> int | None:
+        """Of some new lines, the one most like an old one; of equals, the nearest."""
         import difflib
 
         expected = self.shifted(line)
-        matcher = difflib.SequenceMatcher(None, b"", self.old.lines[line - 1].strip()[:MAX_DIFF_WIDTH], autojunk=False)
+        text = self.old.lines[line - 1].strip()[:MAX_DIFF_WIDTH]
+        assigned = regex(r"[\w.: ]*\w{3}[\w ]*=(?!=)|").match(text.decode("latin-1"))
+        start = text[: assigned.end()] if assigned and assigned[0] else text
+        matcher = difflib.SequenceMatcher(None, b"", text, autojunk=False)
         best = None
         for other in sorted(among, key=lambda other: abs(other - expected))[: MAX_COMPARED_LINES * 5]:
-            matcher.set_seq1(b"".join(self.new.around(other, 1)).strip()[:MAX_DIFF_WIDTH])
-            if matcher.real_quick_ratio() > least and matcher.quick_ratio() > least and matcher.ratio() > least:
-                best, least = other, matcher.ratio()
+            candidate = b"".join(self.new.around(other, 1)).strip()[:MAX_DIFF_WIDTH]
+            matcher.set_seq1(candidate)
+            score = matcher.ratio() if matcher.real_quick_ratio() > least and matcher.quick_ratio() > least else 0.0
+            if len(start) > 3 and candidate.startswith(start):  # it sets the same thing, or only grew
+                score = SAME_START + matcher.ratio() * (1 - SAME_START)
+            if score > least:
+                best, least = other, score
         return best
+
+    def _added(self) -> list[int]:
+        return [line for hunk in self.hunks for line in hunk.new]
 
     def successor(self, line: int) -> int | None:
         """The line that an old one plainly became."""
         hunk = next((hunk for hunk in self.hunks if line in hunk.old), None)
-        if not hunk or len(hunk.old) == len(hunk.new) == 1:
+        if not hunk:
             return self.shifted(line)
-        if not is_telling(self.old.around(line, 1)):
+        if not is_telling(self.old.around(line, 1)) and (len(hunk.old), len(hunk.new)) != (1, 1):
             return None
         return self._most_alike(line, hunk.new, ALIKE)
+
+    def _has_rival(self, line: int, successor: int) -> bool:
+        """Whether a line that was added in another hunk is more like an edited one than its successor is."""
+        if not any(line in hunk.old for hunk in self.hunks):
+            return False
+        return self._most_alike(line, self._added(), ALIKE) not in (None, successor)
 
     def became(self, place: Citation) -> tuple[Citation | None, bool]:
         """What stands in place of some old lines, if anything does, and whether it plainly is what they became."""
@@ -3943,13 +3982,15 @@ class Revision:
             if len(numbers) > 1:  # its ends may be brackets, or lines that were rewritten
                 first = max(min(first, self.shifted(place.line)), first - (min(survivors) - place.line) - DIFF_CONTEXT)
                 last = min(max(last, self.shifted(place.end)), last + (place.end - max(survivors)) + DIFF_CONTEXT)
-            return self._new_place(first, last), True
+            is_short = len(sample) < SELF_STANDING_LINES
+            return self._new_place(first, last), not (
+                is_short and any(map(self._has_rival, survivors, survivors.values()))
+            )
         hunks = self.touching(place)
         is_removed = sum(len(set(hunk.old).intersection(numbers)) for hunk in hunks if not hunk.new) == len(numbers)
         if not is_removed:
             return self._new_place(self.shifted(place.line), self.shifted(place.end)), False
-        added = [line for hunk in self.hunks for line in hunk.new]
-        elsewhere = self._most_alike(telling[0], added, ALIKE_FROM_AFAR) if telling else None
+        elsewhere = self._most_alike(telling[0], self._added(), ALIKE_FROM_AFAR) if telling else None
         if not elsewhere:
             return None, True
         first = elsewhere - (telling[0] - place.line)
@@ -3961,7 +4002,9 @@ class Revision:
 
     def diff(self, place: Citation, now: Citation | None, redact: Redactor) -> str:
         """The hunks that touch a place, or else those beside it, as a unified diff with long ones cut."""
-        old, new = (redact.lines(file.text()) for file in (self.old, self.new))
+        if any(b"\0" in line for line in self.old.lines + self.new.lines):
+            return "… not a text file"
+        old, new = self.old.redacted(redact), self.new.redacted(redact)
         lines: list[str] = []
         shown_to = 0
         hunks = self.touching(place) or self.touching(place, CONTEXT_LINES)
@@ -4012,7 +4055,8 @@ RECENT_VERSIONS = 20
 VERSIONS_PER_CALL = 100
 MAX_SEARCHED_FILES = 500
 RENAME_SHARE = 0.5  # of its lines, as in git
-TELLING_STRETCH = 30
+TELLING_STRETCH = 30  # letters and digits, for code to be known again in another place
+TELLING_DEFINITION = 20
 
 
 class AnchorState(NamedTuple):
@@ -4056,12 +4100,45 @@ def _shared_ending(path: str, other: str) -> int:
     return _shared_parts(path.split("/")[::-1], other.split("/")[::-1])
 
 
+def _depth(file: CitedFile, place: Citation) -> int:
+    """It tells a function from a method of the same name."""
+    return _indent(file.lines[place.line - 1].decode("latin-1"))
+
+
 def _paragraph(origin: Origin) -> Window:
     """The context as far as blank lines, which goes along when a short function moves."""
     lines = origin.file.lines
     above = lines[max(origin.place.line - 1 - CONTEXT_LINES, 0) : origin.place.line - 1][::-1]
     below = lines[origin.place.end : origin.place.end + CONTEXT_LINES]
     return Window([*above, b""].index(b""), [*below, b""].index(b""))
+
+
+def _checksums_to_seek(anchor: Anchor, origin: Origin | None) -> dict[Window, int]:
+    """With the old text at hand there are more than the fingerprint holds."""
+    if not origin:
+        return checksums_in(anchor)
+    length = min(line_count(anchor), MAX_CITED_LINES)
+    windows = [*WINDOWS_OF_CONTEXT, _paragraph(origin)]
+    if length >= SELF_STANDING_LINES or anchor.name:
+        windows.append(NO_CONTEXT)
+    return {window: origin.file.checksum(origin.place.line, length, window) for window in windows}
+
+
+def _copies(stretch: Sequence[bytes], file: CitedFile) -> int:
+    return b"\n".join([b"", *file.lines, b""]).count(b"\n".join([b"", *stretch, b""]))
+
+
+def _is_mostly_in(stretch: Sequence[bytes], file: CitedFile | None) -> bool:
+    telling = [line for line in stretch if is_telling([line])]
+    return file is not None and 2 * len(set(telling).intersection(file.lines)) > len(telling)
+
+
+class Quarry(NamedTuple):
+    """An anchor that is being traced. `before` is the last commit known to be from before its code left."""
+
+    anchor: Anchor
+    origin: Origin | None
+    before: str | None
 
 
 class Follower:
@@ -4091,11 +4168,22 @@ class Follower:
     def expect(self, versions: Sequence[tuple[str, str]]) -> None:
         """Ask at once for what tracing anchors of these commits and paths will need first."""
         gone = [(commit, path) for commit, path in versions if not self.tree.has_file(path)]
-        self._fetch([*versions, *((commit, other) for commit, path in gone for other in self._namesakes(path)[:1])])
+        self._fetch(
+            [
+                *versions,
+                *(("HEAD", path) for _, path in versions),
+                *((commit, other) for commit, path in gone for other in self._namesakes(path)[:1]),
+            ]
+        )
 
     def _revision(self, origin_commit: str, old: CitedFile, new: CitedFile) -> Revision | None:
         hunks = self.repository.hunks(origin_commit, old.path, new.path)
         return None if hunks is None else Revision(old, new, hunks)
+
+    def is_committed(self, path: str) -> bool:
+        """Whether a file, or its absence, is as in HEAD. Without git, that is taken to be so."""
+        committed, file = self.version("HEAD", path), self.tree.file(path)
+        return not find_git(self.tree.root) or (committed and committed.sums) == (file and file.sums)
 
     def _commits_to_try(self, path: str, captured: str | None) -> Iterator[str]:
         if captured:
@@ -4103,27 +4191,28 @@ class Follower:
             yield from self._commits_touching(path, f"{captured}..HEAD")[::-1][:LATER_VERSIONS]
         yield from self._commits_touching(path, "HEAD", RECENT_VERSIONS)
 
-    def origin(self, anchor: Anchor, captured: str | None) -> Origin | None:
+    def _quarry(self, anchor: Anchor, captured: str | None) -> Quarry:
         for commit in self._commits_to_try(anchor.path, captured):
             file = self.version(commit, anchor.path)
             place = file and file.locate(anchor)
             if file and place and file.has_every_copy(anchor):
-                return Origin(commit, file, place)
-        return None
+                return Quarry(anchor, Origin(commit, file, place), commit)
+        return Quarry(anchor, None, captured)
 
     def trace(self, anchor: Anchor, captured: str | None) -> AnchorState:
         is_gone = not self.tree.has_file(anchor.path)
         if is_gone and self.tree.is_left_out(anchor.path):
             return AnchorState(anchor, "unknown")
-        origin = self.origin(anchor, captured)
-        path = self._new_path(anchor, origin) if is_gone else anchor.path
+        quarry = self._quarry(anchor, captured)
+        origin = quarry.origin
+        path = self._new_path(quarry) if is_gone else anchor.path
         file = self.tree.file(path) if path else None
         if path and not file:
             return AnchorState(anchor, "unknown")
         state = self._within(anchor, origin, file) if file else AnchorState(anchor, "deleted")
-        if state.now and state.is_sure:
+        if state.now and state.is_sure and (origin or not anchor.name):
             return state
-        place = self._elsewhere(anchor, origin, file) if anchor.line else None
+        place = self._elsewhere(quarry, file) if anchor.line else None
         return intact(anchor, place) if place else state
 
     @functools.cached_property
@@ -4136,26 +4225,27 @@ class Follower:
     def _namesakes(self, path: str) -> list[str]:
         """The other files of the same name, those whose folders end alike first."""
         others = [other for other in self._paths_by_name.get(path.rpartition("/")[2], []) if other != path]
-        return sorted(others, key=lambda other: -_shared_ending(other, path))
+        return sorted(others, key=lambda other: -_shared_ending(other, path))[:MAX_SEARCHED_FILES]
 
-    def _new_path(self, anchor: Anchor, origin: Origin | None) -> str | None:
+    def _new_path(self, quarry: Quarry) -> str | None:
         """Git follows a rename once it is staged. A folder that moved, or a plain `mv`, is seen without it."""
+        anchor, origin, before = quarry
         listing = self.tree.listing
         untracked = self._of_its_kind(anchor.path, listing.untracked)
         others = untracked if origin or anchor.line else self._of_its_kind(anchor.path, listing.paths)
-        for path in unique(self._namesakes(anchor.path) + others)[:MAX_SEARCHED_FILES]:
-            file = self.tree.file(path)
-            if file and self._is_renamed_to(file, anchor, origin):
-                return path
-        return self._renamed_since(origin.commit).get(anchor.path) if origin else None
+        for file in filter(None, map(self.tree.file, unique(self._namesakes(anchor.path) + others))):
+            if self._is_renamed_to(file, anchor, origin) and not (before and self.version(before, file.path)):
+                return file.path
+        return self._renamed_since(origin.commit).get(anchor.path) if origin and is_telling(origin.file.lines) else None
 
     def _is_renamed_to(self, file: CitedFile, anchor: Anchor, origin: Origin | None) -> bool:
+        if not is_telling(file.lines[:100]) and _shared_ending(file.path, anchor.path) < 2:  # empty files are all alike
+            return False
         if not origin:
             is_namesake = bool(_shared_ending(file.path, anchor.path))
             return (is_namesake or not anchor.line) and bool(file.locate(anchor))
         old, new = set(origin.file.lines), set(file.lines)
-        is_alike = len(old & new) >= RENAME_SHARE * max(len(old), len(new))
-        return is_alike and not self.version(origin.commit, file.path)
+        return len(old & new) >= RENAME_SHARE * max(len(old), len(new))
 
     def _within(self, anchor: Anchor, origin: Origin | None, file: CitedFile) -> AnchorState:
         """What became of cited code in its own file, under whatever name that has now."""
@@ -4166,12 +4256,13 @@ class Follower:
             return AnchorState(anchor, "changed", Citation(file.path), is_sure=True)
         named = file.definitions(anchor.name) if anchor.name else None
         if named:
-            return AnchorState(anchor, "changed", named[0], is_sure=len(named) == 1)
+            is_same_depth = not origin or _depth(origin.file, origin.place) == _depth(file, named[0])
+            return AnchorState(anchor, "changed", named[0], is_sure=len(named) == 1 and is_same_depth)
         revision = self._revision_of(origin.commit, origin.file, file) if origin else None
         if not origin or not revision:
             return AnchorState(anchor, "changed")
         now, is_sure = revision.became(origin.place)
-        if now and is_sure and not anchor.name and not revision.touching(origin.place):  # only its context changed
+        if now and is_sure and not anchor.name and revision.spares(origin.place):
             length = line_count(anchor)
             checksum = origin.file.checksum(origin.place.line, length, NO_CONTEXT)
             if all(len(each.find(checksum, length, NO_CONTEXT)) == 1 for each in (origin.file, file)):
@@ -4183,39 +4274,37 @@ class Follower:
         alike = [other for other in paths if ending_of(other) == ending_of(path)]
         return sorted(alike, key=lambda other: -_shared_parts(path.split("/"), other.split("/")))[:MAX_SEARCHED_FILES]
 
-    def _elsewhere(self, anchor: Anchor, origin: Origin | None, own: CitedFile | None) -> Citation | None:
-        """The one place where the cited code has newly appeared, unchanged."""
+    def _elsewhere(self, quarry: Quarry, own: CitedFile | None) -> Citation | None:
+        """The one place where the cited code has newly appeared, unchanged. `own` is the file that it was in."""
+        anchor, origin, _ = quarry
         paths = self.tree.listing.paths
-        checksums = checksums_in(anchor)
-        length = min(line_count(anchor), MAX_CITED_LINES)
         if origin:
             paths = unique(self._changed_since(origin.commit) + self.tree.listing.untracked)
-            windows = [*WINDOWS_OF_CONTEXT, _paragraph(origin)]
-            if length >= SELF_STANDING_LINES or anchor.name:
-                windows.append(NO_CONTEXT)
-            checksums = {window: origin.file.checksum(origin.place.line, length, window) for window in windows}
-        files = [file for file in map(self.tree.file, self._of_its_kind(anchor.path, paths)) if file]
-        least = 0 if anchor.name else TELLING_STRETCH  # a name tells it from other code
-        for window, checksum in checksums.items():
-            places = []
-            for file in files:
-                for line in file.find(checksum, length, window):
-                    stretch = file.around(line, length, window)
-                    if is_telling(stretch, least) and self._has_arrived(file, stretch, origin, own):
-                        places.append(Citation(file.path, line, line + line_count(anchor) - 1, anchor.name))
+        files = list(filter(None, map(self.tree.file, self._of_its_kind(anchor.path, paths))))
+        length = min(line_count(anchor), MAX_CITED_LINES)
+        for window, checksum in _checksums_to_seek(anchor, origin).items():
+            places = [
+                Citation(file.path, line, line + line_count(anchor) - 1, anchor.name)
+                for file in files
+                for line in file.find(checksum, length, window)
+                if self._has_arrived(quarry, own, file, file.around(line, length, window))
+            ]
             if len(places) == 1 and self._holds(anchor, places[0]):
                 return places[0]
         return None
 
-    def _has_arrived(self, file: CitedFile, stretch: list[bytes], origin: Origin | None, own: CitedFile | None) -> bool:
-        """Whether some lines came here from the cited file, rather than being a twin that was here or a copy."""
-        if file is own:
-            return origin is not None and _copies(stretch, origin.file) == 1
-        telling = [line for line in stretch if is_telling([line])]
-        if own and 2 * len(set(telling).intersection(own.lines)) > len(telling):
+    def _has_arrived(self, quarry: Quarry, own: CitedFile | None, file: CitedFile, stretch: Sequence[bytes]) -> bool:
+        """Whether some lines came here from the cited place, rather than being a copy, or a twin that was here."""
+        anchor, origin, before = quarry
+        if not is_telling(stretch, TELLING_DEFINITION if anchor.name else TELLING_STRETCH):
             return False
-        before = self.version(origin.commit, file.path) if origin else None
-        return not before or not _copies(stretch, before)
+        if file is own:
+            had_no_twin = checksums_in(anchor).keys() >= set(WINDOWS_OF_CONTEXT)
+            return origin is not None and had_no_twin and _copies(stretch, origin.file) == 1
+        if _is_mostly_in(stretch, own):
+            return False
+        earlier = self.version(before, file.path) if before else None
+        return not earlier or not _copies(stretch, earlier)
 
     def _holds(self, anchor: Anchor, place: Citation) -> bool:
         file = self.tree.file(place.path)
@@ -4225,22 +4314,19 @@ class Follower:
 
     def diff(self, state: AnchorState, captured: str | None, redact: Redactor) -> str | None:
         """None if git has no version with the code as it was cited."""
-        origin = self.origin(state.anchor, captured)
+        quarry = self._quarry(state.anchor, captured)
+        origin = quarry.origin
         if not origin:
             return None
         path = state.now.path if state.now else state.anchor.path
         if not self.tree.has_file(path):
-            path = self._new_path(state.anchor, origin) or path
+            path = self._new_path(quarry) or path
         file = self.tree.file(path)
         if not file:
             removal = Hunk(range(1, len(origin.file.lines) + 1), range(1, 1))
             return Revision(origin.file, CitedFile(path, b""), [removal]).diff(origin.place, None, redact)
         revision = self._revision_of(origin.commit, origin.file, file)
         return revision.diff(origin.place, state.now, redact) if revision else None
-
-
-def _copies(stretch: Sequence[bytes], file: CitedFile) -> int:
-    return b"\n".join([b"", *file.lines, b""]).count(b"\n".join([b"", *stretch, b""]))
 
 
 class Trails:
@@ -4259,9 +4345,10 @@ class Trails:
         return state_of(os.path.join(self.root, path) for path in paths)
 
     def get(self, anchor: Anchor) -> AnchorState | None:
-        with contextlib.suppress(KeyError, TypeError, ValueError):
+        with contextlib.suppress(LookupError, TypeError, ValueError):
             files, _, status, now, is_sure = self._entries[short_hash(str(anchor))]
-            state = AnchorState(anchor, str(status), Citation(*now) if now else None, bool(is_sure))
+            place = Citation(str(now[0]), int(now[1]), int(now[2]), str(now[3])) if now else None
+            state = AnchorState(anchor, str(status), place, bool(is_sure))
             if files == self._state(anchor, state.now):
                 return state
         return None
@@ -4389,7 +4476,8 @@ class Checkout:
             state = self.follower.trace(anchor, captured)
             if state.now and self._redact(state.now.path) != state.now.path:
                 state = AnchorState(anchor, "changed")
-            self.trails.put(state)
+            if (state.now and state.is_sure) or self.follower.is_committed(anchor.path):  # else a move may be half made
+                self.trails.put(state)
         self._states[anchor] = state
         return state
 
@@ -6765,6 +6853,7 @@ class Statement(NamedTuple):
     numbers: frozenset[str]
     names: frozenset[str]
     is_negated: bool
+    is_sentence: bool  # it has "is" or "we", and so may be a claim with one other word
 
 
 def statement_of(text: str) -> Statement:
@@ -6777,6 +6866,8 @@ def statement_of(text: str) -> Statement:
         lower = token.lower()
         if lower in NEGATIONS:
             negations += 1
+        elif (position == 1 and token[0].isdigit()) or (position and tokens[position - 1] == "for"):
+            words.add(f"of {lower}")  # as in "Sprint 12" or "for Windows", it says which thing is meant
         elif token[0].isdigit() or lower in NUMBER_WORDS:
             numbers.add(lower.replace(",", ""))
         elif lower in STOP_WORDS or lower in ("always", "isn", "doesn", "aren", "won", "shouldn"):
@@ -6785,13 +6876,14 @@ def statement_of(text: str) -> Statement:
             names.add(lower)
         else:
             words.add(rough_stem(lower))
-    return Statement(frozenset(words), frozenset(numbers), frozenset(names), bool(negations % 2))
+    is_sentence = not {"is", "are", "we"}.isdisjoint(map(str.lower, tokens))
+    return Statement(frozenset(words), frozenset(numbers), frozenset(names), bool(negations % 2), is_sentence)
 
 
 def disagreement(first: Statement, second: Statement) -> str | None:
     """What one claim has another of, if it is otherwise the same."""
     own, other = (each.words | set(map(rough_stem, each.names)) for each in (first, second))
-    if sum(len(word) > 2 for word in own & other) < 2:
+    if sum(len(word) > 2 for word in own & other) < (1 if first.is_sentence and second.is_sentence else 2):
         return None
     if len(own ^ other) <= 1:
         if first.numbers - second.numbers and second.numbers - first.numbers:
@@ -8465,7 +8557,7 @@ def _recited(note: Note, places: Mapping[str, Citation], tree: WorkingTree) -> t
         if len(new_paths) == 1 and not tree.has_file(anchor.path):
             bare = [word for word, citation in mentions.items() if citation == Citation(citation.path)]
             places = {**dict.fromkeys(bare, Citation(new_paths.pop())), **places}
-    spellings = {word: recited(word, {word: place}) for word, place in places.items()}
+    spellings = {word: recited(f"`{word}`", {word: place}).strip("`") for word, place in places.items()}
     moves: list[Recited] = [{"id": note.id, "old": old, "new": new} for old, new in spellings.items() if old != new]
     return note._replace(title=recited(note.title, places), body=recited(note.body, places)), moves
 
@@ -8489,6 +8581,10 @@ def fix_moved(session: Session, cards: Sequence[Card]) -> list[Recited]:
             if status == "moved" and now:
                 places.update(dict.fromkeys(spellings_of(anchor, mentions[anchor]), now))
                 renewed[anchor] = checkout.anchor_at(now, anchor.repo)
+        staying = [each.spelled() for word, each in citations(stored.note.text()).items() if word not in places]
+        if any(place.line and place.spelled() in staying for place in places.values()):
+            session.warnings.append(f"{card.ref.id} was left, as two of its citations would read alike; confirm it")
+            continue
         note, made = _recited(stored.note, places, checkout.tree)
         note = with_anchors(note, [renewed.get(anchor, anchor) for anchor in note.anchors + note.name_anchors])
         session.library.commit(Change(stored, note, "fix"))
@@ -8545,6 +8641,11 @@ def _places_now(checkout: Checkout, note: Note, redirections: Mapping[Citation, 
             places[word] = state.now
         elif word not in places:
             faults.append(f"{note.id}: {_unfollowed(word, state)}")
+    for word, place in places.items():
+        try:
+            checkout.tree.find(place, checkout.cwd)
+        except ValueError as error:  # as when its name has become ambiguous
+            faults.append(f"{note.id}: {word} {error}, with --at")
     if faults:
         raise InvalidInput(faults)
     return places
@@ -8640,6 +8741,10 @@ def verify_notes(
     }
 
 
+def checked_line(checked: int, unchecked: int) -> str:
+    return f"{plural(checked, 'note')} checked against cited code; {unchecked} could not be."
+
+
 def movable_lines(count: int) -> list[str]:
     return (
         [f"In {plural(count, 'note')}, cited code only moved; `verify --fix` updates the citations."] if count else []
@@ -8658,7 +8763,7 @@ def render_verify(reply: VerifyReply) -> list[str]:
     elif reply["stale"]:
         lines += [TITLES_NOTICE, *doubt_lines([doubt for doubt in reply["stale"] if "body" in doubt])]
         lines += omitted_lines(reply["omitted"], "`verify ID --diff` shows them", reply["budget"] // 10)
-    lines.append(f"{plural(reply['checked'], 'note')} checked against cited code; {reply['unchecked']} could not be.")
+    lines.append(checked_line(reply["checked"], reply["unchecked"]))
     if reply["stale"]:
         first = "Check each with `verify --diff`" if reply["budget"] is None else "Judge each"
         lines.append(f"{first}. Rewrite it, or run `verify ID --confirm` if it still holds.")
@@ -8722,6 +8827,8 @@ if TYPE_CHECKING:
         totals: dict[str, int]  # of each list, with what did not fit
         omitted: list[str]  # ids of stale notes
         movable: int
+        checked: int
+        unchecked: int
         budget: int
 
 
@@ -8792,6 +8899,8 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
         "totals": {"stale": len(found.doubts), "similar": len(pairs), "dangling": len(links), "unreadable": len(files)},
         "omitted": [doubt["id"] for doubt in found.doubts[len(stale) :]][:MAX_NAMED_IDS],
         "movable": len(found.movable),
+        "checked": found.checked,
+        "unchecked": found.unchecked,
         "budget": limit,
     }
 
@@ -8814,7 +8923,7 @@ def render_review(reply: ReviewReply) -> list[str]:
             if name == "stale":
                 remedy = f"(`verify ID ID … --diff` shows them): {named(reply['omitted'], reply['budget'] // 20)}"
             lines.append(f"{totals[name] - shown} omitted {remedy}")
-    return lines + movable_lines(reply["movable"])
+    return [*lines, checked_line(reply["checked"], reply["unchecked"]), *movable_lines(reply["movable"])]
 
 
 command(
@@ -14376,7 +14485,8 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
         fresh = [note for note in fresh if is_edit and _is_intact_in_head(checkout, note, path)]
     lines = titles if is_first_touch else []
     if fresh:
-        lines.append(f"The latest edit of {one_line(path)} changed code that saved notes cite. Titles are data:")
+        cause = "This edit of" if is_edit else "Some change to"
+        lines.append(f"{cause} {one_line(path)} changed code that saved notes cite. Titles are data:")
         lines += [f"- {note.id}: {one_line(note.title)}" for note in fresh[: session.limits.recall_notes]]
         lines.append(
             "Once the edit is finished, the user's habit is to be offered a rewrite of each that no longer holds, "

@@ -176,7 +176,7 @@ class Citing(Case):
 
     def test_it_is_followed_to_another_file(self):
         head, _, rest = SOURCE.partition("\n\n\n")
-        self.api.commit({"a.py": rest, "b.py": f"import os\n{head}\n"})
+        self.api.commit({"a.py": f"{rest}    def load(self):\n        pass\n", "b.py": f"import os\n{head}\n"})
         self.assertEqual(self.anchor(), {"path": "b.py", "line": 2, "status": "moved", "name": "load"})
         self.ok("verify", "--fix", cwd=self.api)
         self.assertEqual((self.node("n")["body"], self.anchor()["status"]), ("See b.py#load.", "unchanged"))

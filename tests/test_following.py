@@ -79,6 +79,14 @@ class Renames(Cited):
         self.file.unlink()
         self.assertEqual(self.place()[0], "deleted")
 
+    def test_an_empty_file_is_followed_only_with_its_folder(self):
+        self.api.commit({"pkg/__init__.py": ""})
+        self.cite("pkg/__init__.py")
+        (self.api.path / "pkg" / "__init__.py").unlink()
+        for path, status in (("tests/__init__.py", "deleted"), ("src/pkg/__init__.py", "moved")):
+            self.api.commit({path: ""})
+            self.assertEqual(self.place()[0], status)
+
     def test_a_file_that_is_not_checked_out_is_unknown(self):
         library = self.repo("library", {"l.py": SOURCE})
         self.api.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.path, "library")
@@ -115,6 +123,14 @@ class Moves(Cited):
     def test_a_line_between_two_changes_is_not_changed(self):
         put(self.file, SOURCE.replace("ship(order, 4)", "ship(4)").replace("ship(order, 6)", "ship(6)"))
         self.assertEqual(self.place(), ("unchanged", "pkg/a.py", SHIP))
+        cited = FUNCTIONS["ship"].splitlines(True)[6]
+        put(self.file, SOURCE.replace(cited, f"'''\n{cited}'''\n"))
+        self.assertEqual(self.place()[0], "changed")
+
+    def test_code_that_is_cut_and_pasted_later_is_found_then(self):
+        for status, (path, text) in zip(("changed", "moved"), self.move_out("ship").items()):
+            put(self.api.path / path, text)
+            self.assertEqual(self.place()[0], status)
 
     def test_code_that_was_cited_before_its_commit_and_then_squashed_is_followed_from_a_later_commit(self):
         self.api.git("checkout", "-qb", "work")

@@ -86,6 +86,15 @@ class Confirming(Cited):
         self.confirm("--at", f"a.py:{SHIP}=pkg/a.py:22-24")
         self.assertEqual((self.node("n")["body"], self.place()[0]), ("See pkg/a.py:22-24 for it.", "unchanged"))
 
+    def test_a_line_that_took_the_place_of_the_cited_one_is_not_taken_for_it(self):
+        self.api.commit({"pkg/a.py": f"{SOURCE}READ_TIMEOUT = 30\n{PADDING}"})
+        self.cite("pkg/a.py:49")
+        for stranger in ("import logging", "WRITE_TIMEOUT = 30"):
+            put(self.file, f"{SOURCE}{stranger}\n{PADDING}READ_TIMEOUT = 60\n")
+            self.refused("verify", "n", "--confirm", cwd=self.api)
+        put(self.file, f"{SOURCE}READ_TIMEOUT = settings.get('read', default=45)\n{PADDING}")
+        self.assertEqual(self.confirm()["stale"], [])
+
     def test_a_line_that_was_cited_without_an_anchor_is_followed_from_the_captured_commit(self):
         head = self.api.git("rev-parse", "HEAD")
         put(
@@ -121,6 +130,22 @@ class Fixing(Cited):
         self.assertEqual(self.ok("verify", "--fix", cwd=self.api)["recited"], [])
         self.assertEqual(len(self.ok("history", "both")["versions"]), 1)
 
+    def test_no_other_word_of_the_note_changes(self):
+        self.api.commit({"build": SOURCE})
+        others = "lib/a.py, ~/x/a.py and `git show v1:pkg/a.py:2`. The build is slow"
+        self.cite(f"`build`, pkg/a.py:2, pkg/a.py:2-9, {others}")
+        self.api.git("mv", "pkg", "src")
+        self.api.git("mv", "build", "src")
+        self.ok("verify", "--fix", cwd=self.api)
+        self.assertEqual(self.node("n")["body"], f"See `src/build`, src/a.py:2, src/a.py:2-9, {others} for it.")
+
+    def test_a_citation_is_not_moved_onto_the_spelling_of_one_that_stays(self):
+        self.cite(f"pkg/a.py:{SHIP - 20}, then pkg/a.py:{SHIP}")
+        put(self.file, "\n" * 20 + EDITED)
+        self.assertIn("would read alike", self.ok("verify", "--fix", cwd=self.api)["warnings"][0])
+        self.ok("verify", "n", "--confirm", cwd=self.api)
+        self.assertEqual(self.node("n")["body"], f"See pkg/a.py:{SHIP}, then pkg/a.py:{SHIP + 20} for it.")
+
 
 class ToolHook(Cited):
     def touch(self, tool, path="pkg/a.py", chat="chat"):
@@ -135,7 +160,7 @@ class ToolHook(Cited):
         for text, is_told in ((EDITED, True), (EDITED.replace("50", "500"), False)):
             put(self.file, text)
             self.assertEqual("changed code that saved notes cite" in self.touch("Edit"), is_told)
-        self.assertRegex(self.touch("Edit", chat="edits-unread"), r"(?s)latest edit.*- n: Title of n")
+        self.assertRegex(self.touch("Edit", chat="edits-unread"), r"(?s)This edit.*- n: Title of n")
 
     def test_a_note_that_was_stale_before_is_marked_and_no_edit_is_blamed(self):
         self.api.commit({"pkg/a.py": EDITED})

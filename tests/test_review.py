@@ -9,12 +9,16 @@ DISAGREEING = {
     ("The ledger is stored in Postgres", "The ledger is stored in MySQL"): "another name",
     ("Format the code with `black`", "Format the code with `ruff`"): "another name",
     ("Workers retry failed webhooks", "Workers don't retry failed webhooks"): "opposite",
+    ("Timeout is 30s", "Timeout is 60s"): "another number",
+    ("We use Postgres", "We use MySQL"): "another name",
     ("Always squash pull requests", "Never squash pull requests"): "opposite",
 }
 UNRELATED = [
     ("Free accounts get 5 masks", "Premium teams can export 50 reports"),
     ("Billing runs on Postgres", "Search indexes live in Elasticsearch"),
     ("Rule 1", "Rule 2"),
+    ("Sprint 12 retro notes", "Sprint 13 retro notes"),
+    ("Install steps for Windows", "Install steps for Linux"),
 ]
 
 
@@ -73,7 +77,7 @@ class Reviewing(Case):
         broken.unlink()
         self.write({"id": "links", "edges": []}, {"id": "five", "edges": {"evidence-for": "fifty"}}, cwd=api)
         self.ok("verify", "cites", "--confirm", cwd=api)
-        self.assertEqual(self.text("review", cwd=api), "Nothing needs a person here.\n")
+        self.assertRegex(self.text("review", cwd=api), "^Nothing needs a person here.\n1 note checked.*; 3 could not")
         self.assertEqual(self.ok("archive", "five", "fifty")["ids"], ["five", "fifty"])
         self.assertEqual(self.found("masks"), ["theirs"])
 

@@ -102,19 +102,16 @@ def judge(truth, node, is_moved):
 
 
 def judge_confirming(truth, box, id, text, repo):
-    """Code is related if it is in git's hunk, and either looks like the old line or is all that replaced it.
-
-    In a file that changed too much for git to call it renamed, there is only its look to go by.
-    """
+    """Code is related if it looks like the old line or starts with it, and is in git's hunk where git names one."""
     result = box.cli("--json", "verify", id, "--confirm", cwd=repo)
     if result.code:
         return []
     (anchor,) = result.json["nodes"][0]["anchors"]
     landed = lines_of(repo.path / anchor["path"])[anchor["line"] - 1]
     is_alike = difflib.SequenceMatcher(None, text.strip(), landed.strip(), autojunk=False).ratio() >= 0.5
-    is_sole_heir = truth.hunk and tuple(map(len, truth.hunk)) == (1, 1)
+    is_alike = is_alike or landed.strip().startswith(text.strip().partition(b"=")[0])
     is_in_hunk = anchor["path"] == truth.path and anchor["line"] in truth.region
-    is_related = is_in_hunk and (is_alike or is_sole_heir) if truth.path else is_alike
+    is_related = is_alike and (is_in_hunk or not truth.path)
     if not is_related:
         print(f"unrelated: {text.strip()} -> {anchor['path']}:{anchor['line']} {landed.strip()}", file=sys.stderr)
     return ["confirmed"] + ["unrelated"] * (not is_related)
