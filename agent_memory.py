@@ -38,6 +38,7 @@ The module has nine parts. Each section has one job, and uses only names from th
     Storage
         Settings        Paths, engagement and limits
         Roots           The folders that notes come from
+        Team folders    A repository's notes, and which repositories have some
         Note files      A file as a note, and which file is the note
         History         Earlier versions, and the log of reads
         Index file      The SQLite tables, and changes to them
@@ -60,8 +61,10 @@ The module has nine parts. Each section has one job, and uses only names from th
         Batch           Saving many records, each on its own
         Write           `write`
         Remember        `remember`
+        Share           `share`
         Doubts          Notes that need a second look
         Mending         Moving citations to where their code is
+        Gate            What fails a pull request
         Verify          `verify`
         Review          `review`
         Versions        `history`, `restore`, `archive`
@@ -560,6 +563,7 @@ def map_strings(value: object, change: Callable[[str], str]) -> Any:
 # ==================================================================================================
 
 BINARY = getattr(os, "O_BINARY", 0)
+NO_LINK = getattr(os, "O_NOFOLLOW", 0)  # a cloned repository can hold a link with any name
 TEMP_SUFFIX = ".agent-memory-tmp"
 
 
@@ -714,7 +718,7 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
     make_folder(os.path.dirname(path))
     temporary = temporary_name(path)
     try:
-        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags | NO_LINK, mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -727,11 +731,11 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
-def replace_content(path: str, data: bytes) -> None:
+def replace_content(path: str, data: bytes, mode_if_new: int = 0o600) -> None:
     """Give a file new bytes, keeping its mode and any link that leads to it."""
     path = os.path.realpath(path)
     if not os.path.exists(path):
-        write_atomically(path, data)
+        write_atomically(path, data, mode_if_new)
         return
     mode = stat.S_IMODE(os.stat(path).st_mode)
     write_atomically(path, data, mode)
@@ -1972,6 +1976,8 @@ class Note(NamedTuple):
     body: str = ""
     foreign: str = ""  # the frontmatter's comments, and keys that are not ours
     archived: bool = False
+    team: bool = False  # in a repository's team folder
+    as_last_seen: bool = False  # and that is not the repository here
 
     def text(self) -> str:
         return f"{self.title}\n{self.body}"
@@ -2201,13 +2207,13 @@ def edge_extras(edges: object) -> list[str]:
 
 
 def _as_anchor(item: object) -> Anchor:
-    if not isinstance(item, dict) or not all(item.get(key) for key in ("path", "repo", "hash")):
-        raise ValueError("must each have path, repo and hash; run `verify ID --confirm` to renew them")
+    if not isinstance(item, dict) or not all(item.get(key) for key in ("path", "hash")):
+        raise ValueError("must each have path and hash; run `verify ID --confirm` to renew them")
     return Anchor(
         path=as_line(item["path"]),
         line=as_count(item.get("line") or 0),
         end=as_count(item.get("end") or 0),
-        repo=as_line(item["repo"]),
+        repo=as_line(item.get("repo") or ""),
         hash=as_line(item["hash"]),
         name=as_line(item.get("name") or ""),
     )
@@ -2263,6 +2269,7 @@ ALWAYS_FILED = 2  # in every file we write, because @vib795/agent-memory expects
 EXPORTED = 4
 EXPORTED_IF_SET = 8
 NULL_CLEARS = 16  # for any other field, agents send null to mean "no change"
+NOT_SHARED = 32  # in no team file: it belongs to one machine, or changes with every write
 
 
 def keep_first(first: T, second: T) -> T:
@@ -2304,21 +2311,21 @@ FIELDS = (
     Field("id", as_id, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
     Field("type", as_choice(*TYPES), keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
     Field("title", as_line, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("scope", as_choice("repo", "global"), keep_wider, PUBLIC | ALWAYS_FILED | EXPORTED),
+    Field("scope", as_choice("repo", "global"), keep_wider, PUBLIC | ALWAYS_FILED | EXPORTED | NOT_SHARED),
     Field("confidence", as_choice("observed", "inferred"), keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
     Field("source", as_line, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
     Field("created", as_time, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED_IF_SET),
-    Field("updated", as_time, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED_IF_SET),
-    Field("accessed", as_time, keep_later, PUBLIC | ALWAYS_FILED),
-    Field("captured_sha", as_commit, keep_first, PUBLIC | ALWAYS_FILED),
+    Field("updated", as_time, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED_IF_SET | NOT_SHARED),
+    Field("accessed", as_time, keep_later, PUBLIC | ALWAYS_FILED | NOT_SHARED),
+    Field("captured_sha", as_commit, keep_first, PUBLIC | ALWAYS_FILED | NOT_SHARED),
     Field("supersedes", as_target, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED | NULL_CLEARS),
-    Field("repos", as_names, join_lists, PUBLIC | ALWAYS_FILED | EXPORTED),
+    Field("repos", as_names, join_lists, PUBLIC | ALWAYS_FILED | EXPORTED | NOT_SHARED),
     Field("edges", as_edges, join_lists, PUBLIC | ALWAYS_FILED | EXPORTED),
     Field("tags", as_tags, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("aliases", as_lines, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("importance", as_importance, max, PUBLIC | EXPORTED_IF_SET),
     Field("key", as_text, keep_first, PUBLIC | EXPORTED_IF_SET),
-    Field("repo_ids", as_lines, join_lists),
+    Field("repo_ids", as_lines, join_lists, NOT_SHARED),
     Field("anchors", as_anchors, join_anchors),
     Field("name_anchors", as_anchors, join_anchors),
     Field("archived_by", as_line, keep_first, EXPORTED_IF_SET),
@@ -2488,7 +2495,8 @@ def masked(parsed: Parsed, path: str, redact: Redactor, tally: Tally | None = No
 
 def _lines_of(field: Field, note: Note) -> list[str]:
     value = getattr(note, field.name)
-    if value == field.default and not field.visibility & ALWAYS_FILED:
+    is_expected = field.name in ("id", "type") if note.team else field.visibility & ALWAYS_FILED
+    if value == field.default and not is_expected:
         return []
     return yaml_lines(field.name, as_data(value))
 
@@ -2589,6 +2597,26 @@ def owner_keys(owner: RepoRef) -> list[str]:
     return [f"named {name}", *(owner.identities or [f"only named {name}"])]
 
 
+def _anchored_in(note: Note, name: str) -> Note:
+    return with_anchors(note, [anchor._replace(repo=name) for anchor in note.anchors + note.name_anchors])
+
+
+def as_team_file(note: Note) -> Note:
+    """What a team file says of a note. It names no repository, being in one."""
+    unset = {name: getattr(BLANK, name) for name in fields_with(NOT_SHARED)}
+    return _anchored_in(with_values(note, unset), "")
+
+
+def held_by(note: Note, owner: RepoRef) -> Note:
+    """A team file's note. Whatever it says, it belongs to the repository that holds it and to no other."""
+    if note.archived and not note.archived_by and not note.superseded_by:  # nothing decays there, so someone moved it
+        note = note._replace(archived_by="user")
+    note = as_team_file(note)._replace(
+        team=True, scope="repo", repos=(owner.name,), repo_ids=owner.recorded(owner.name)
+    )
+    return _anchored_in(note, owner.name)
+
+
 # ==================================================================================================
 # Model: Lifecycle
 # ==================================================================================================
@@ -2649,6 +2677,8 @@ def without_pointers(note: Note, erased: str, heir: str | None) -> Note:
 
 def claim_fault(claimant: Note, target: Note, home: RepoRef | None = None) -> str | None:
     """Why a note may not supersede another. `home` is the repository that the claim is written from."""
+    if target.team and not claimant.team:
+        return f'{target.id} is a team note, and only a team note can supersede it; add "team": true, or link to it'
     if target.scope == "global":
         if claimant.scope == "global":
             return None
@@ -3250,6 +3280,9 @@ class Repository:
             if head and head[1] == "blob":
                 files[version] = data[start : position - 1]
         return files
+
+    def merge_base(self, revision: str) -> str | None:
+        return self._git("merge-base", "--", revision, "HEAD").answer
 
     def commits_touching(self, path: str, revisions: str, most: int = -1) -> list[str]:
         """The newest first."""
@@ -4648,7 +4681,8 @@ class Workspace:
 
     def __init__(self, cwd: str | None = None, engagement: str | None = None) -> None:
         cwd = cwd or working_folder()
-        self.home = user_path("~")
+        has_home = os.path.isabs(os.path.expanduser("~"))  # else it would mean a folder named ~ in the project
+        self.home = user_path("~" if has_home else os.devnull)
         self.cwd = os.path.realpath(cwd or self.home)
         usual = os.path.join(self.home, ".agents", "memory")
         self.base = user_path(os.environ.get("AGENT_MEMORY_HOME") or os.environ.get("AGENT_MEMORY_DIR") or usual)
@@ -4794,9 +4828,16 @@ class Root(NamedTuple):
     is_ours: bool  # upkeep may move, rewrite and delete its files; else only a write that names the note changes one
     is_trusted: bool  # its notes may archive those of other roots
     keeps_history: bool  # the store keeps its overwritten versions
+    owner: RepoRef | None = None  # the repository whose team folder it is
 
     def file(self, path: str) -> str:
         return f"{self.base}/{path}".replace("/", os.sep)
+
+    def link_on_way(self, path: str) -> str | None:
+        """The first link from the base to a file, both included."""
+        parts = path.split("/")
+        places = [self.base, *(self.file("/".join(parts[:count])) for count in range(1, len(parts) + 1))]
+        return next(filter(link_target, places), None)
 
     def linked(self, path: str) -> Root:
         """The root that a link within this one leads to."""
@@ -4815,7 +4856,7 @@ if TYPE_CHECKING:
 
 
 def roots_of(workspace: Workspace) -> list[Root]:
-    """The folders that notes are read from. The first takes new notes. Each link within one is a further root."""
+    """The store's folders of notes. The first takes new notes. Each link within one is a further root."""
     return [Root(PERSONAL, workspace.store, "notes", is_ours=True, is_trusted=True, keeps_history=True)]
 
 
@@ -4906,6 +4947,124 @@ def _stamp(path: str, status: os.stat_result) -> int:
 
 
 # ==================================================================================================
+# Storage: Team folders
+# ==================================================================================================
+# A team folder comes with a clone, so it is a stranger's. The index has one root for each repository. Inside that
+# repository the root is this working tree's folder; elsewhere it stays as it was last seen.
+
+TEAM_FOLDER = ".agent-memory"
+TEAM_PREFIX = "team-"  # of the roots' names
+TEAM_README = "README.md"
+MAX_TEAM_FILES = 20000
+SHARED_MODE = 0o666  # less the umask, as for any file of a project
+NOT_FOLLOWED = "is a link, and none is followed in a team folder; put the file or folder itself there"
+TOO_MANY_FILES = f"is over the limit of {MAX_TEAM_FILES:,} files, so none of them is read; delete some"
+
+
+def is_team(root_name: str) -> bool:
+    return root_name.startswith(TEAM_PREFIX)
+
+
+def team_path(path: str) -> str:
+    """From the repository's top."""
+    return f"{TEAM_FOLDER}/{path}"
+
+
+def team_root(base: str, owner: RepoRef) -> Root:
+    owner = RepoRef(owner.name, owner.identities)
+    name = TEAM_PREFIX + short_hash(str(owner))
+    return Root(name, base, "notes", is_ours=False, is_trusted=False, keeps_history=False, owner=owner)
+
+
+def sweep_team(root: Root) -> tuple[Stamps, dict[str, str]]:
+    """The note files, and why each path that is passed over is."""
+    if root.link_on_way(root.folder):
+        return {}, {root.folder: NOT_FOLLOWED}
+    stamps: Stamps = {}
+    refused = {}
+    folders = [root.folder]
+    files = 0
+    for folder in folders:
+        try:
+            with _listing(root.file(folder)) as entries:
+                for entry in entries:
+                    path = f"{folder}/{entry.name}"
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    files += not is_folder
+                    if files > MAX_TEAM_FILES:
+                        return {}, {root.folder: TOO_MANY_FILES}
+                    if entry.name[0] == "." or entry.name == TEAM_README:
+                        continue
+                    if entry.is_symlink() or (is_folder and link_target(root.file(path))):
+                        refused[path] = NOT_FOLLOWED
+                    elif is_folder:
+                        folders.append(path)
+                    elif path.endswith(NOTE_ENDINGS) and entry.is_file():
+                        stamps[path] = _stamp(path, entry.stat())
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            refused[folder] = f"{cause_of(error)}; check its permissions"
+    return stamps, refused
+
+
+class TeamFolders:
+    """The team folder here, and those of the other repositories that this store has been used in."""
+
+    def __init__(self, workspace: Workspace, checkout: Callable[[], Checkout]) -> None:
+        self.workspace = workspace
+        self.elsewhere: dict[str, Root] = {}
+        self._checkout = checkout
+        self._path = workspace.path("cache", "teams.json")
+
+    @functools.cached_property
+    def _base(self) -> str | None:
+        top = work_tree(self.workspace.cwd)
+        return top and os.path.join(top, TEAM_FOLDER)
+
+    @functools.cached_property
+    def here(self) -> Root | None:
+        """It need not exist yet. A store that someone keeps in a folder of that name is not one."""
+        owner = self._checkout().ref if self._base else None
+        if not owner or not self._base:
+            return None
+        is_store = not link_target(self._base) and is_inside(self.workspace.base, self._base)
+        return None if is_store else team_root(self._base, owner)
+
+    @property
+    def exists_here(self) -> bool:
+        return self._base is not None and os.path.lexists(self._base)
+
+    def look(self) -> Root | None:
+        """Read the list afresh, and return the folder here if there is one. Most users have neither."""
+        known = self._known()
+        owner = self._checkout().ref if known and self._base else None
+        keys = set(owner.keys() if owner else ())
+        self.elsewhere = {root.name: root for root in known if root.owner and keys.isdisjoint(root.owner.identities)}
+        return self.here if self.exists_here else None
+
+    def _known(self) -> list[Root]:
+        roots = []
+        for entry in map(strings_in, read_mapping(self._path).values()):
+            if len(entry) > 2:
+                base, name, *identities = entry
+                roots.append(team_root(base, RepoRef(name, tuple(identities))))
+        return roots
+
+    def may_read_again(self, root: Root) -> bool:
+        """Since it was last seen, a marker may have given the repository to a client."""
+        try:
+            return Workspace(os.path.dirname(root.base)).engagement.name == self.workspace.engagement.name
+        except AgentMemoryError:
+            return False
+
+    def remember(self, roots: Iterable[Root]) -> None:
+        entries = {root.name: [root.base, root.owner.name, *root.owner.identities] for root in roots if root.owner}
+        if entries != read_mapping(self._path):
+            write_cache(self._path, entries)
+
+
+# ==================================================================================================
 # Storage: Note files
 # ==================================================================================================
 
@@ -4956,6 +5115,8 @@ class Disk:
 
     def stamp(self, root: Root, path: str) -> int | None:
         """None for a file that is gone."""
+        if root.owner and root.link_on_way(path):
+            return None
         try:
             status = os.stat(root.file(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -4973,8 +5134,11 @@ class Disk:
     def changed_at(self, file: str) -> float:
         return os.path.getmtime(file)
 
-    def write_note(self, file: str, data: bytes) -> None:
-        replace_content(file, data)
+    def write_note(self, file: str, data: bytes, mode_if_new: int = 0o600) -> None:
+        replace_content(file, data, mode_if_new)
+
+    def remove_note(self, file: str) -> None:
+        remove_file(file)
 
     def move_note(self, source: str, target: str) -> None:
         move_file(source, target)
@@ -5005,15 +5169,18 @@ class Rehearsal(Disk):
     def changed_at(self, file: str) -> float:
         return time.time() if file in self._changed else super().changed_at(file)
 
-    def write_note(self, file: str, data: bytes) -> None:
+    def write_note(self, file: str, data: bytes, mode_if_new: int = 0o600) -> None:
         self._changed[file] = data
+
+    def remove_note(self, file: str) -> None:
+        self._changed[file] = None
 
     def move_note(self, source: str, target: str) -> None:
         self._changed[target] = self.read(source)
         self._changed[source] = None
 
 
-def stored_from(raw: bytes, root: str, path: str, redact: Redactor) -> Stored:
+def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoRef | None = None) -> Stored:
     file = verbatim(raw)
     parsed = parse_note(file.readable(), path)
     found: Tally = {}
@@ -5031,6 +5198,8 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor) -> Stored:
         faults.append(("secret", f"holds a secret ({', '.join(credentials)}); {advice}"))
     problems = [Problem(root, path, kind, message) for kind, message in faults]
     note = parsed.note if parsed.note.id == shown.id else parsed.note._replace(id=shown.id)
+    if owner:
+        note, shown = held_by(note, owner), held_by(shown, owner)
     return Stored(NoteRef(root, shown.id), note, path, raw, problems, shown, bool(parsed.given.get("id")))
 
 
@@ -5209,6 +5378,9 @@ CREATE VIEW file AS SELECT * FROM readonly_for_release_1_0
 """
 OUTSIDE_FAULTS = ("locked", "readonly", "full", "unable to open", "disk I/O")
 IN_MEMORY = ":memory:"
+# A team note's links add to the degree of its own folder's notes alone, or they would choose the digest's topics.
+ADD_TO_DEGREE = f"UPDATE note SET degree = degree + ?1 WHERE id = ?2 AND (root = ?3 OR ?3 NOT GLOB '{TEAM_PREFIX}*')"
+DEGREE = f"SELECT count(*) FROM link WHERE id = :id AND (root = :root OR root NOT GLOB '{TEAM_PREFIX}*')"
 BUSY_SECONDS = 5.0
 COMMIT_WAIT_SECONDS = 0.25  # long enough for an ordinary reader. After that, the next command catches up
 
@@ -5361,7 +5533,7 @@ class IndexFile:
         self.db.execute(f"PRAGMA busy_timeout = {COMMIT_WAIT_SECONDS * 1000:.0f}")
         self.db.execute("COMMIT")
         self.db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
-        self.db.execute("BEGIN")
+        self.begin()  # which reads, so that a command in another worktree cannot put its notes in first
 
     def end_snapshot(self) -> None:
         """Stop holding up writers. Later questions may then see their changes."""
@@ -5382,6 +5554,9 @@ class IndexFile:
         """For each root, how many files it has and the sum of their stamps."""
         rows = self.db.execute("SELECT root, count(*), sum(stamp) FROM source GROUP BY root")
         return {root: (count, total) for root, count, total in rows}
+
+    def has_files(self, root: str) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM source WHERE root = ? LIMIT 1", (root,)).fetchone())
 
     def stamps(self, root: str) -> Iterable[tuple[str, int]]:
         return self.db.execute("SELECT path, stamp FROM source WHERE root = ?", (root,))
@@ -5420,9 +5595,9 @@ class IndexFile:
         numbered = dict(enumerate(cards, first))
         links = _links_of(cards)
         self.db.executemany("INSERT INTO link VALUES (?, ?, ?, ?, ?)", links)
-        self.db.executemany("UPDATE note SET degree = degree + 1 WHERE id = ?", [link[:1] for link in links])
+        self.db.executemany(ADD_TO_DEGREE, [(1, link[0], link[-1]) for link in links])
         self.db.executemany(
-            "INSERT INTO note VALUES (:number, :root, :id, (SELECT count(*) FROM link WHERE id = :id), :type, "
+            f"INSERT INTO note VALUES (:number, :root, :id, ({DEGREE}), :type, "
             ":type_order, :archived, :scope, :owners, :importance, :updated, :seen, :size, :captured_sha, :title)",
             [_row_of(number, card) for number, card in numbered.items()],
         )
@@ -5437,7 +5612,7 @@ class IndexFile:
     def drop_card(self, card: Card) -> None:
         links = _links_of([card])
         self.db.executemany("DELETE FROM link WHERE (id, outward, rel, other, root) = (?, ?, ?, ?, ?)", links)
-        self.db.executemany("UPDATE note SET degree = degree - 1 WHERE id = ?", [link[:1] for link in links])
+        self.db.executemany(ADD_TO_DEGREE, [(-1, link[0], link[-1]) for link in links])
         for (number,) in self.db.execute("SELECT number FROM note WHERE root = ? AND id = ?", card.ref).fetchall():
             for table in ("note", "document", "label"):
                 self.db.execute(f"DELETE FROM {table} WHERE number = ?", (number,))
@@ -5484,8 +5659,8 @@ ORDERS = {
     "recent": "updated DESC",
     "importance": "importance DESC, updated DESC",
 }
-FIRST_OF_AN_ID = f"root != '{PERSONAL}', archived, root"
-OUTLINE_COLUMNS = "root, id, type, title, archived, scope, degree, size"
+IS_TEAM = f"note.root GLOB '{TEAM_PREFIX}*'"
+FIRST_OF_AN_ID = f"NOT ({IS_TEAM} AND NOT archived), root != '{PERSONAL}', archived, root"
 
 
 class Filter(NamedTuple):
@@ -5495,10 +5670,13 @@ class Filter(NamedTuple):
     types: Sequence[str] = ()
     tags: Sequence[str] = ()
     archived: bool = False  # archived ones too
+    team: bool = True  # team notes too
 
 
 ACTIVE = Filter()
 EVERY_NOTE = Filter(archived=True)
+OWN_ACTIVE = Filter(team=False)
+OWN_NOTES = Filter(archived=True, team=False)
 
 
 class Outline(NamedTuple):
@@ -5512,7 +5690,12 @@ class Outline(NamedTuple):
     scope: str
     degree: int
     size: int
+    as_last_seen: int
     depth: int
+
+    @property
+    def team(self) -> bool:
+        return is_team(self.root)
 
     @property
     def ref(self) -> NoteRef:
@@ -5576,6 +5759,8 @@ def _owned_by(repo: RepoRef) -> Condition:
 def _where(within: Filter) -> Condition:
     parts = ["1" if within.archived else "note.archived = 0"]
     values: list[object] = []
+    if not within.team:
+        parts.append(f"NOT {IS_TEAM}")
     if within.repo:
         owned = _owned_by(within.repo)
         parts.append(f"(note.scope = 'global' OR {owned.sql})")
@@ -5595,9 +5780,13 @@ def _where(within: Filter) -> Condition:
 class Catalogue:
     """The questions that can be put to the index. It states facts; what they are worth is for Search to say."""
 
-    def __init__(self, index: IndexFile) -> None:
+    def __init__(self, index: IndexFile, elsewhere: Collection[str] = ()) -> None:
+        """`elsewhere` are the roots of other repositories' team notes. Those can be found, and affect no other note."""
         self.index = index
+        self.elsewhere = elsewhere
         self._run = index.db.execute
+        self._is_here = "root NOT IN (" + ", ".join(f"'{name}'" for name in elsewhere) + ")"  # they are hashes
+        self._outline = f"root, id, type, title, archived, scope, degree, size, NOT {self._is_here}"
 
     def _refs(self, sql: str, values: Sequence[object] = ()) -> list[NoteRef]:
         return list(map(NoteRef._make, self._run(sql, values)))
@@ -5607,14 +5796,31 @@ class Catalogue:
 
     # Notes.
 
-    def find(self, note_id: str) -> Card | None:
-        """The note that an id means: the store's own, if several roots have one."""
-        sql = f"SELECT fields FROM note JOIN document USING (number) WHERE id = ? ORDER BY {FIRST_OF_AN_ID} LIMIT 1"
-        row = self._run(sql, (printable(note_id),)).fetchone()
-        return card_from(row[0]) if row else None
+    def refs_of(self, note_id: str) -> list[NoteRef]:
+        sql = f"SELECT root, id FROM note WHERE id = ? ORDER BY NOT {self._is_here}, {FIRST_OF_AN_ID}"
+        return self._refs(sql, (printable(note_id),))
+
+    def with_id(self, note_id: str) -> list[Card]:
+        """The notes that an id means, the team's first. Other repositories' team notes count only if none is here."""
+        refs = self.refs_of(note_id)
+        return list(self.cards([ref for ref in refs if ref.root not in self.elsewhere] or refs))
+
+    def find(self, note_id: str, team: bool | None = None) -> Card | None:
+        """The first note with an id; or the first that is, or is not, in the team folder here."""
+        for card in self.with_id(note_id):
+            if team is None or (card.note.team == team and not card.note.as_last_seen):
+                return card
+        return None
+
+    def find_near(self, note_id: str, root: str) -> Card | None:
+        """The note that an id means to a note of this root."""
+        return next(self.cards([NoteRef(root, note_id)]), None) or self.find(note_id, False) or self.find(note_id, True)
 
     def cards(self, refs: Iterable[NoteRef]) -> Iterator[Card]:
-        return filter(None, map(self.index.card, refs))
+        return map(self._marked, filter(None, map(self.index.card, refs)))
+
+    def _marked(self, card: Card) -> Card:
+        return card._replace(note=card.note._replace(as_last_seen=True)) if card.ref.root in self.elsewhere else card
 
     def refs(self, within: Filter, order: str = "tree", limit: int = -1) -> list[NoteRef]:
         where = _where(within)
@@ -5623,7 +5829,7 @@ class Catalogue:
 
     def outlines(self, within: Filter, order: str = "tree", limit: int = -1) -> list[Outline]:
         where = _where(within)
-        sql = f"SELECT {OUTLINE_COLUMNS}, 0 FROM note WHERE {where.sql} ORDER BY {ORDERS[order]}, id LIMIT ?"
+        sql = f"SELECT {self._outline}, 0 FROM note WHERE {where.sql} ORDER BY {ORDERS[order]}, id LIMIT ?"
         return list(map(Outline._make, self._run(sql, [*where.values, limit])))
 
     def types_by_note(self, within: Filter) -> list[tuple[str, str, str]]:
@@ -5638,13 +5844,14 @@ class Catalogue:
 
     def labelled(self, kind: str, value: str, limit: int = -1) -> list[NoteRef]:
         """The notes with a label, the active and recent first."""
-        sql = "SELECT root, id FROM label JOIN note USING (number) WHERE kind = ? AND value = ?"
+        sql = f"SELECT root, id FROM label JOIN note USING (number) WHERE kind = ? AND value = ? AND {self._is_here}"
         return self._refs(f"{sql} ORDER BY archived, updated DESC, id LIMIT ?", (kind, value, limit))
 
-    def repo_counts(self) -> dict[str, int]:
+    def repo_counts(self, within: Filter = ACTIVE) -> dict[str, int]:
         """How many active notes each repository has, the largest first."""
-        sql = "SELECT value, count(*) FROM label WHERE kind = 'active-repo' GROUP BY value ORDER BY 2 DESC, 1"
-        return dict(self._run(sql))
+        where = _where(within)
+        sql = "SELECT value, count(*) FROM label CROSS JOIN note USING (number) WHERE kind = 'active-repo'"
+        return dict(self._run(f"{sql} AND {where.sql} GROUP BY value ORDER BY 2 DESC, 1", where.values))
 
     def tag_counts(self) -> dict[str, int]:
         """How many active notes have each tag, the commonest first."""
@@ -5685,39 +5892,42 @@ class Catalogue:
 
     # Links.
 
-    def inbound(self, note_id: str) -> list[Link]:
-        sql = "SELECT DISTINCT other, rel, id FROM link WHERE id = ? AND outward = 0 ORDER BY rel, other"
-        return list(map(Link._make, self._run(sql, (note_id,))))
+    def inbound(self, ref: NoteRef) -> list[Link]:
+        sql = f"SELECT DISTINCT other, rel, id FROM link WHERE (root = ? OR {self._is_here}) AND id = ? AND outward = 0"
+        return list(map(Link._make, self._run(f"{sql} ORDER BY rel, other", ref)))
 
     def linking_to(self, note_id: str) -> list[NoteRef]:
         return self._refs("SELECT DISTINCT root, other FROM link WHERE id = ? AND outward = 0", (note_id,))
 
     def dangling(self) -> list[Link]:
         sql = "SELECT id, rel, other FROM link WHERE outward = 1 AND other NOT IN (SELECT id FROM note)"
-        return list(map(Link._make, self._run(sql)))
+        return list(map(Link._make, self._run(f"{sql} AND {self._is_here}")))
 
-    def neighbours(self, note_ids: Sequence[str], depth: int, archived: bool = False) -> list[Outline]:
+    def neighbours(self, refs: Sequence[NoteRef], depth: int, archived: bool = False) -> list[Outline]:
         """The other notes within `depth` links of these, in either direction, nearest first."""
+        apart = set(self.elsewhere).difference(ref.root for ref in refs)
+        note_ids = unique(ref.id for ref in refs)
         seen = set(note_ids)
         found: list[Outline] = []
         for distance in range(1, depth + 1):
-            level = []
+            level: list[Outline] = []
             for starts in batches(note_ids, MAX_SQL_VALUES):
-                sql = f"SELECT DISTINCT other FROM link WHERE id IN ({_slots(starts)})"
-                fresh = [other for (other,) in self._run(sql, starts) if other not in seen]
+                links = self._run(f"SELECT DISTINCT root, other FROM link WHERE id IN ({_slots(starts)})", starts)
+                fresh = unique(other for root, other in links if other not in seen and root not in apart)
                 seen.update(fresh)
-                level += [row for row in self._outlines_of(fresh, distance) if archived or not row.archived]
+                level += self._outlines_of(fresh, distance)
+            level = [row for row in level if row.root not in apart and (archived or not row.archived)]
             found += sorted(level, key=lambda row: tree_order(row)[1:])  # archived or not
             note_ids = unique(row.id for row in level)
         return found
 
     def _outlines_of(self, note_ids: Sequence[str], depth: int) -> Iterator[Outline]:
         for batch in batches(note_ids, MAX_SQL_VALUES):
-            sql = f"SELECT {OUTLINE_COLUMNS}, ? FROM note WHERE id IN ({_slots(batch)})"
+            sql = f"SELECT {self._outline}, ? FROM note WHERE id IN ({_slots(batch)})"
             yield from map(Outline._make, self._run(sql, [depth, *batch]))
 
     def outline(self, ref: NoteRef) -> Outline:
-        sql = f"SELECT {OUTLINE_COLUMNS}, 0 FROM note WHERE root = ? AND id = ?"
+        sql = f"SELECT {self._outline}, 0 FROM note WHERE root = ? AND id = ?"
         return Outline._make(self._run(sql, ref).fetchone())
 
     # Upkeep.
@@ -5732,15 +5942,16 @@ class Catalogue:
         rows = self._run(
             "SELECT note.root, note.id, value FROM label JOIN note USING (number) JOIN note AS target "
             "ON target.id = value WHERE kind = 'claims' AND NOT target.archived AND NOT note.archived "
-            "ORDER BY note.updated DESC, 2, 3"
+            f"AND NOT {IS_TEAM} AND target.root NOT GLOB '{TEAM_PREFIX}*' ORDER BY note.updated DESC, 2, 3"
         )
         return [(NoteRef(root, note_id), target) for root, note_id, target in rows]
 
     def unlinked_since(self, moment: str, types: Sequence[str], importance_below: int) -> dict[NoteRef, str]:
-        """Active notes that nothing links to and whose dates are all before `moment`, each with its latest."""
+        """Own active notes that nothing links to and whose dates are all before `moment`, each with its latest."""
         rows = self._run(
             f"SELECT root, id, seen FROM note WHERE NOT archived AND type IN ({_slots(types)}) AND importance < ? "
-            "AND seen < ? AND NOT EXISTS (SELECT 1 FROM link WHERE link.id = note.id AND outward = 0) ORDER BY id",
+            f"AND seen < ? AND NOT {IS_TEAM} "
+            "AND NOT EXISTS (SELECT 1 FROM link WHERE link.id = note.id AND outward = 0) ORDER BY id",
             [*types, importance_below, moment],
         )
         return {NoteRef(root, note_id): seen for root, note_id, seen in rows}
@@ -5748,18 +5959,20 @@ class Catalogue:
     # Health.
 
     def problems(self) -> list[Problem]:
-        return list(map(Problem._make, self._run("SELECT * FROM problem ORDER BY path, kind, message")))
+        return list(map(Problem._make, self._run(f"SELECT * FROM problem WHERE {self._is_here} ORDER BY 2, 3, 4")))
 
     def shared_ids(self) -> list[NoteRef]:
-        """The notes whose id another root has too, in the order in which `find` takes them."""
-        shared = "SELECT id FROM note GROUP BY id HAVING count(*) > 1"
-        return self._refs(f"SELECT root, id FROM note WHERE id IN ({shared}) ORDER BY id, {FIRST_OF_AN_ID}")
+        """The store's notes whose id another of its roots has too, in the order in which `find` takes them."""
+        own = f"FROM note WHERE NOT {IS_TEAM}"
+        shared = f"SELECT id {own} GROUP BY id HAVING count(*) > 1"
+        return self._refs(f"SELECT root, id {own} AND id IN ({shared}) ORDER BY id, {FIRST_OF_AN_ID}")
 
     def files(self) -> list[SourceFile]:
-        return list(map(SourceFile._make, self._run("SELECT * FROM source")))
+        return list(map(SourceFile._make, self._run(f"SELECT * FROM source WHERE {self._is_here}")))
 
     def files_of(self, note_id: str) -> list[SourceFile]:
-        return list(map(SourceFile._make, self._run("SELECT * FROM source WHERE id = ?", (printable(note_id),))))
+        sql = f"SELECT * FROM source WHERE id = ? AND {self._is_here}"
+        return list(map(SourceFile._make, self._run(sql, (printable(note_id),))))
 
     def is_sound(self) -> bool:
         return bool(self._run("PRAGMA quick_check(1)").fetchone()[0] == "ok")
@@ -5857,16 +6070,19 @@ class Indexer:
         self.searchable = searchable
         self.has_changed_notes = False
 
-    def is_current(self, index: IndexFile, files: Mapping[Root, Stamps]) -> bool:
+    def is_current(self, index: IndexFile, files: Mapping[Root, Stamps], is_kept: Callable[[str], bool]) -> bool:
+        """A root that `is_kept` was not swept, and stays as the index has it."""
         totals = {root.name: (len(stamps), sum(stamps.values())) for root, stamps in files.items() if stamps}
-        return index.totals() == totals
+        return {name: total for name, total in index.totals().items() if not is_kept(name)} == totals
 
-    def catch_up(self, index: IndexFile, files: Mapping[Root, Stamps], progress: Progress) -> Iterator[Edit]:
+    def catch_up(
+        self, index: IndexFile, files: Mapping[Root, Stamps], kept: Collection[str], progress: Progress
+    ) -> Iterator[Edit]:
         stale = {root: _differing(stamps, index.stamps(root.name)) for root, stamps in files.items()}
         total = sum(map(len, stale.values()))
         if total > SPILL_FILES:
             index.allow_spilling()
-        for name in sorted(index.totals().keys() - {root.name for root in files}):  # such as a link that is gone
+        for name in sorted(index.totals().keys() - {root.name for root in files} - set(kept)):  # such as a lost link
             yield from self._drop_root(index, name)
         done = 0
         for root, paths in stale.items():
@@ -5936,7 +6152,7 @@ class Indexer:
 
     def _load(self, root: Root, path: str) -> Stored | Problem:
         try:
-            return stored_from(self.disk.read(root.file(path)), root.name, path, self.redact)
+            return stored_from(self.disk.read(root.file(path)), root.name, path, self.redact, root.owner)
         except ParseError as error:
             return Problem(root.name, path, "unreadable", self.redact(str(error)))
         except OSError as error:
@@ -5946,7 +6162,8 @@ class Indexer:
         """The note among the files that claim one id. The others are reported."""
         if len(paths) == 1 and paths[0] in loaded:
             return loaded[paths[0]].card()
-        outcomes = [loaded.get(path) or self._load(root, path) for path in paths]
+        present = [path for path in paths if self.disk.stamp(root, path) is not None]
+        outcomes = [loaded.get(path) or self._load(root, path) for path in present]
         files = [outcome for outcome in outcomes if isinstance(outcome, Stored)]
         if not files:
             return None
@@ -5980,6 +6197,7 @@ def _name_problem(root: Root, shown: str) -> Problem:
 
 READER_WAIT_SECONDS = 0.5
 EXPLICIT_CAUSES = ("write", "restore", "confirm")  # someone named the note and means to change its file
+TEAM_CAUSES = (*EXPLICIT_CAUSES, "archive", "supersede", "withdraw", "move", "fix")  # all but upkeep
 # What a sync tool calls its copy of a file that is made from notes, and how such a file starts.
 DERIVED_COPIES = (
     (r"(?i)(copy of )?index(?![a-z]).*\.db.*", b"SQLite format 3\0"),
@@ -6012,12 +6230,15 @@ class Library:
     def __init__(
         self,
         workspace: Workspace,
+        teams: TeamFolders,
         searchable: Callable[[Note], Searchable],
         progress: Progress,
         is_rehearsal: bool = False,
     ) -> None:
         self.workspace = workspace
+        self.teams = teams
         self.is_rehearsal = is_rehearsal
+        self.store_fault: OSError | None = None  # why only team notes can be written
         self.redact = Redactor(SECRET_RULES, OwnEmails(workspace, not is_rehearsal).holds)
         self.credentials = Redactor(CREDENTIAL_RULES)
         self.lock = Lock(workspace.path(".lock"))
@@ -6031,6 +6252,7 @@ class Library:
         self._disk = Rehearsal() if is_rehearsal else Disk()
         self._indexer = Indexer(self._disk, self.redact, searchable)
         self._roots: dict[str, Root] = {}
+        self._refused: list[Problem] = []
         self._catalogue: Catalogue | None = None
 
     # Reading.
@@ -6042,15 +6264,24 @@ class Library:
 
     def open_index(self) -> Catalogue:
         if not self._catalogue:
-            self._catalogue = Catalogue(self._current_index())
+            index = self._current_index()
+            self._catalogue = Catalogue(index, self.teams.elsewhere)
         return self._catalogue
 
     def unswept_catalogue(self) -> Catalogue | None:
-        """For hooks, which cannot afford to compare the files with the index, nor to wait for it."""
-        if not os.path.isfile(self.index_path):
-            return None
-        self._catalogue = Catalogue(IndexFile(self.index_path, busy_seconds=0.3))
-        return self._catalogue if self._catalogue.index.begin() else None
+        """For hooks, which cannot afford to compare the store with the index. A team folder changes with the branch."""
+        team_files = self._sweep_team()
+        index = None
+        if os.path.isfile(self.index_path):
+            index = self._prepared(self.index_path, IndexFile.begin, busy_seconds=0.3)
+        if not index:
+            return self.catalogue if team_files else None
+        self._catalogue = Catalogue(index, self.teams.elsewhere)
+        if not self._indexer.is_current(
+            index, team_files, lambda name: name in self.teams.elsewhere or not is_team(name)
+        ):
+            self.close()
+        return self.catalogue
 
     @property
     def is_open(self) -> bool:
@@ -6061,7 +6292,15 @@ class Library:
         return self._indexer.has_changed_notes
 
     def root(self, name: str) -> Root:
-        return self._roots[name]
+        return self._roots.get(name) or self.teams.elsewhere[name]
+
+    def team_root(self) -> Root:
+        root = self.teams.here
+        if not root:
+            raise AgentMemoryError(
+                f"team notes live in {TEAM_FOLDER}/ of a git repository, apart from the store; run this inside one"
+            )
+        return self._roots.setdefault(root.name, root)
 
     def file_of(self, place: Card | Stored) -> str:
         return self.root(place.ref.root).file(place.path)
@@ -6069,7 +6308,7 @@ class Library:
     def load(self, root: str, path: str) -> Stored:
         file = self.root(root).file(path)
         try:
-            return stored_from(self._disk.read(file), root, path, self.redact)
+            return stored_from(self._disk.read(file), root, path, self.redact, self.root(root).owner)
         except ParseError as error:
             raise AgentMemoryError(f"{file}: {error}") from None
 
@@ -6090,17 +6329,18 @@ class Library:
                 versions[file] = self.open_version(note_id, file)
         return versions
 
-    def every_card(self) -> list[Card]:
+    def every_card(self, within: Filter = EVERY_NOTE) -> list[Card]:
         """For a reader that has long work ahead. It lets go of the index, so that no writer waits for it."""
-        cards = list(self.catalogue.cards(self.catalogue.refs(EVERY_NOTE)))
+        cards = list(self.catalogue.cards(self.catalogue.refs(within)))
         if not self.lock.is_held:
             self.catalogue.index.end_snapshot()
         return cards
 
     def problems(self) -> list[Problem]:
-        problems = self.catalogue.problems()
+        problems = self.catalogue.problems() + self._refused
+        has_links = sum(not root.owner for root in self._roots.values()) > 1
         first: dict[str, Card] = {}
-        for card in self.catalogue.cards(self.catalogue.shared_ids() if len(self._roots) > 1 else ()):
+        for card in self.catalogue.cards(self.catalogue.shared_ids() if has_links else ()):
             meant = first.setdefault(card.ref.id, card)
             if meant is not card:
                 message = f"has the same id as {meant.path}, which is the one that the id names; rename one of them"
@@ -6113,6 +6353,8 @@ class Library:
     # Writing.
 
     def may_change(self, ref: NoteRef, cause: str) -> bool:
+        if is_team(ref.root):
+            return cause in TEAM_CAUSES and ref.root not in self.teams.elsewhere
         return cause in EXPLICIT_CAUSES or self.root(ref.root).is_ours
 
     def commit(self, *changes: Change) -> None:
@@ -6121,6 +6363,8 @@ class Library:
         for change in changes:
             if change.before and not self.may_change(change.before.ref, change.cause):
                 raise AgentMemoryError(refusal(self.file_of(change.before), change.cause))
+            if self.store_fault and not (change.before.note if change.before else change.after).team:
+                raise self.store_fault
         for change in changes:
             self._tell_index(self._apply(change))
 
@@ -6129,14 +6373,19 @@ class Library:
         before, after = change.before, change.after
         if not before:
             root, path = self._place_for(after)
-            self._write(root.file(path), self._bytes_for(change, path))
+            self._write(root.file(path), self._bytes_for(change, path), after.team)
             return [(root, path)]
         old_root = self.root(before.ref.root)
         source = old_root.file(before.path)
         if self._disk.read(source) != before.raw:
             raise AgentMemoryError(f"{source} was changed by another program just now; try again")
+        if after.team and not before.note.team:
+            return self._share(before, after)
         root, path = old_root, before.path
-        if old_root.is_ours and (after.type, after.archived) != (before.note.type, before.note.archived):
+        if (old_root.is_ours or after.team) and (after.type, after.archived) != (
+            before.note.type,
+            before.note.archived,
+        ):
             root, path = self._place_for(after, before)
         data = self._bytes_for(change, path)
         if old_root.keeps_history and data != before.raw and not is_same(before.note, after, ignoring=LIFECYCLE):
@@ -6149,21 +6398,53 @@ class Library:
             self._write(root.file(path), data)
         return unique([(old_root, before.path), (root, path)])
 
+    def _share(self, before: Stored, after: Note) -> list[tuple[Root, str]]:
+        """The personal file goes last, so that a crash leaves the note twice rather than not at all."""
+        touched = self._apply(Change(None, after, "share"))
+        self._keep_version(after.id, rewritten(before.raw, version_path(after.id), before.note))
+        self._disk.remove_note(self.file_of(before))
+        return [*touched, (self.root(before.ref.root), before.path)]
+
+    def add_team_readme(self) -> list[str]:
+        """Returns its file, if there was none."""
+        file = self.team_root().file(TEAM_README)
+        if self._disk.exists(file):
+            return []
+        self._write(file, bundled("data/team-readme.md").encode(), is_shared=True)
+        return [file]
+
     def _bytes_for(self, change: Change, path: str) -> bytes:
+        note = as_team_file(change.after) if change.after.team else change.after
         template = change.template
         if template is None and change.before:
             template = change.before.raw
-        data = render_note(change.after) if template is None else rewritten(template, path, change.after)
+        data = render_note(note) if template is None else rewritten(template, path, note)
         if len(data) > MAX_FILE_BYTES:
             raise InvalidInput([f"its file would be over the limit of {MAX_FILE_BYTES // MIB} MiB; split the note"])
         return data
 
-    def _write(self, file: str, data: bytes) -> None:
+    def _write(self, file: str, data: bytes, is_shared: bool = False) -> None:
         self.has_written = True
-        self._disk.write_note(file, data)
+        self._disk.write_note(file, data, SHARED_MODE if is_shared else 0o600)
+
+    def team_place_for(self, note: Note) -> tuple[Root, str]:
+        """Nothing there is ever replaced: the store keeps no history for a team folder."""
+        root, path = self.team_root(), usual_path(note)
+        link = root.link_on_way(path)
+        if link:
+            raise AgentMemoryError(f"{link} {NOT_FOLLOWED}")
+        for problem in self.problems():
+            if problem.root == root.name and problem.path in (path, root.folder) and problem.kind == "unreadable":
+                raise AgentMemoryError(self.describe(problem))
+        if self._disk.exists(root.file(path)):
+            raise AgentMemoryError(f"{root.file(path)} is in the way; rename or delete it")
+        return root, path
 
     def _place_for(self, note: Note, before: Stored | None = None) -> tuple[Root, str]:
         """Where a note's file goes. A damaged file or a twin there goes to history; another note stays."""
+        if note.team:
+            is_in_place = before and before.path == usual_path(note)
+            return (self.team_root(), usual_path(note)) if is_in_place else self.team_place_for(note)
         home = self.root(before.ref.root if before else PERSONAL)
         stem = usual_path(note).removesuffix(".md")
         path = f"{stem}.md"
@@ -6314,7 +6595,13 @@ class Library:
     def save_index(self) -> None:
         """If this fails the notes are saved all the same, and the next command reads them."""
         with contextlib.suppress(sqlite3.Error):
-            self.catalogue.index.commit()
+            self._commit_index(self.catalogue.index)
+
+    def _commit_index(self, index: IndexFile) -> None:
+        index.commit()
+        if index.on_disk and self.lock.is_held:
+            roots = [*self._roots.values(), *self.teams.elsewhere.values()]
+            self.teams.remember(root for root in roots if root.owner and index.has_files(root.name))
 
     def close(self) -> None:
         if self._catalogue:
@@ -6324,7 +6611,18 @@ class Library:
     def _sweep(self) -> dict[Root, Stamps]:
         files = sweep(roots_of(self.workspace))
         self._roots = {root.name: root for root in files}
-        return files
+        return {**files, **self._sweep_team()}
+
+    def _sweep_team(self) -> dict[Root, Stamps]:
+        root = self.teams.look()
+        if not root:
+            return {}
+        self._roots[root.name] = root
+        stamps, refused = sweep_team(root)
+        self._refused = [
+            Problem(root.name, printable(self.redact(path)), "unreadable", refused[path]) for path in refused
+        ]
+        return {root: stamps} if stamps else {}
 
     def _current_index(self) -> IndexFile:
         """The first of these that can be had: the index on disk, a copy of it in memory, a new one in memory."""
@@ -6364,9 +6662,11 @@ class Library:
             empty_index(self.index_path)
             return self._new_index(self.index_path)
 
-    def _prepared(self, path: str, prepare: Callable[[IndexFile], bool]) -> IndexFile | None:
+    def _prepared(
+        self, path: str, prepare: Callable[[IndexFile], bool], busy_seconds: float = BUSY_SECONDS
+    ) -> IndexFile | None:
         with contextlib.ExitStack() as cleanup:
-            index = cleanup.enter_context(contextlib.closing(IndexFile(path)))
+            index = cleanup.enter_context(contextlib.closing(IndexFile(path, busy_seconds)))
             if not prepare(index):
                 return None
             cleanup.pop_all()
@@ -6374,7 +6674,7 @@ class Library:
 
     def _is_current(self, index: IndexFile) -> bool:
         files = self._sweep()  # before the snapshot, which a writer would have to wait for
-        return index.begin() and self._indexer.is_current(index, files)
+        return index.begin() and self._indexer.is_current(index, files, self.teams.elsewhere.__contains__)
 
     def _resume(self, index: IndexFile) -> bool:
         is_this_releases = index.begin()
@@ -6398,13 +6698,19 @@ class Library:
         return True
 
     def _catch_up(self, index: IndexFile) -> None:
-        for edit in self._indexer.catch_up(index, self._sweep(), self._progress):
+        files = self._sweep()
+        for team in self.teams.elsewhere.values():
+            if not index.has_files(team.name) and self.teams.may_read_again(team):  # for a new index
+                files[team] = sweep_team(team)[0]
+        for edit in self._indexer.catch_up(index, files, self.teams.elsewhere, self._progress):
             root, note_id = edit.before.ref
+            if is_team(root):
+                continue  # git is its history
             if root != PERSONAL and index.card(NoteRef(PERSONAL, note_id)):
                 continue  # history and reads are kept by id, and this id means the store's own note
             if self.lock.is_held or self.is_rehearsal:  # else the index on disk stays as it is, and reports it again
                 self._take_hand_edit(edit)
-        index.commit()
+        self._commit_index(index)
 
     def _take_hand_edit(self, edit: Edit) -> None:
         """An editor keeps no history and leaves `updated` alone, so both are made up for here."""
@@ -6430,7 +6736,7 @@ class Library:
             for card in old.all_cards():
                 base = self._roots.get(card.ref.root, self.root(PERSONAL)).base
                 root = owners.get((base, card.path))
-                if root and is_id(card.ref.id):
+                if root and is_id(card.ref.id) and not card.note.team:
                     self._rescue(card._replace(ref=NoteRef(root.name, card.ref.id)))
 
     def _rescue(self, card: Card) -> None:
@@ -6779,7 +7085,17 @@ def rank(catalogue: Catalogue, query: Query, within: Filter, limit: int, here: R
     numbers = [number for number in catalogue.numbers_named(name.lower(), name) if number in scores]
     named = [standing.ref for standing in catalogue.standings(numbers, within)]
     first = [Hit(ref, round(hits[0].score * NAMED_FACTOR, 6)) for ref in named]
-    return (first + [hit for hit in hits if hit.ref not in named])[:limit]
+    return _team_first(first + [hit for hit in hits if hit.ref not in named], catalogue.elsewhere)[:limit]
+
+
+def _team_first(hits: Sequence[Hit], elsewhere: Collection[str]) -> list[Hit]:
+    """Where the team folder here and the store have one id, the team's note takes the better of their places."""
+    teams = {hit.ref.id: hit.ref for hit in hits if is_team(hit.ref.root) and hit.ref.root not in elsewhere}
+    scores: dict[NoteRef, float] = {}
+    for ref, score in hits:
+        scores.setdefault(teams.get(ref.id, ref), score)
+        scores.setdefault(ref, score)
+    return list(map(Hit._make, scores.items()))
 
 
 def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[int, int]:
@@ -6787,14 +7103,20 @@ def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[in
     return catalogue.match_totals(query.patterns(), within) if query.terms else (0, 0)
 
 
+def claims_on(catalogue: Catalogue, target: NoteRef) -> list[NoteRef]:
+    """The notes that say they supersede one. No claim reaches into or out of a team folder."""
+    claimants = catalogue.labelled("claims", target.id)
+    return [ref for ref in claimants if ref.root == target.root or not (is_team(ref.root) or is_team(target.root))]
+
+
 def _heirs(catalogue: Catalogue, card: Card, remembered: bool) -> Iterator[Card]:
     """The notes that an archived one was merged into or superseded by."""
     note = card.note
     for heir_id in (note.merged_into, note.superseded_by if remembered else None):
-        heir = catalogue.find(heir_id) if heir_id else None
+        heir = catalogue.find_near(heir_id, card.ref.root) if heir_id else None
         if heir:
             yield heir
-    for claimant in catalogue.cards(catalogue.labelled("claims", note.id)):
+    for claimant in catalogue.cards(claims_on(catalogue, card.ref)):
         # Release 1.0.0 left no mark on what it superseded, and let any note do so.
         if not claim_fault(claimant.note, note) or (remembered and note == decayed(note)):
             yield claimant
@@ -6934,9 +7256,9 @@ def similar_note(catalogue: Catalogue, card: Card) -> tuple[str, str] | None:
     rarest = sorted(shared, key=lambda term: term.holders)[:5]
     hits = _select(catalogue, relevance(catalogue, rarest), ACTIVE, 6)
     gist = Gist(card.note)
-    for other in catalogue.cards(hit.ref for hit in hits if hit.ref != card.ref):
+    for other in catalogue.cards(hit.ref for hit in hits if hit.ref.id != card.ref.id):
         how = likeness(gist, Gist(other.note))
-        if how:
+        if how and not other.note.as_last_seen:
             return other.ref.id, how
     return None
 
@@ -6960,7 +7282,7 @@ def alike_pairs(notes: Iterable[Note]) -> list[tuple[Note, Note, str]]:
         groups = [by_key.setdefault(key, []) for key in unique(keys) if key]
         for other in unique(other for group in groups for other in group[-NEIGHBOURS_COMPARED:]):
             how = likeness(other, gist)
-            if how and not _are_linked(other.note, gist.note):
+            if how and other.note.id != gist.note.id and not _are_linked(other.note, gist.note):
                 pairs.append((other.note, gist.note, f"one has {how} the other"))
         for group in groups:
             group.append(gist)
@@ -7049,7 +7371,8 @@ class Session:
         self.workspace = workspace
         self.limits = workspace.limits
         self.progress = progress
-        self.library = Library(workspace, searchable, progress, is_rehearsal)
+        teams = TeamFolders(workspace, lambda: self.checkout)
+        self.library = Library(workspace, teams, searchable, progress, is_rehearsal)
         self.redact = self.library.redact
         self.warnings = [self.redact(problem) for problem in workspace.config_problems]
         self.has_fresh_digest = False
@@ -7084,12 +7407,31 @@ def require_note(library: Library, note_id: str) -> Card:
     card = catalogue.find(note_id) or catalogue.find(note_id.strip().lower())
     if card:
         return card
-    for problem in catalogue.problems():
+    for problem in library.problems():
         if file_stem(problem.path) == note_id:
             raise AgentMemoryError(library.describe(problem), suggestions=[])
     suggestions = [hit.ref.id for hit in rank(catalogue, query_for(catalogue, note_id), ACTIVE, 5)]
     advice = f"did you mean {', '.join(suggestions)}?" if suggestions else "`agent-memory tree` lists the ids"
     raise AgentMemoryError(f"no note with id {note_id}; {advice}", suggestions=suggestions)
+
+
+def require_notes(library: Library, note_ids: Iterable[str]) -> list[Card]:
+    """Every note that these ids mean, as the store and the team folder may each have one."""
+    return unique(card for name in note_ids for card in library.catalogue.with_id(require_note(library, name).ref.id))
+
+
+def note_to_change(catalogue: Catalogue, note_id: str) -> Card | None:
+    """An active note before an archived one, and a personal one before the team's."""
+    cards = [card for card in catalogue.with_id(note_id) if not card.note.as_last_seen]
+    own = [card for card in cards if not card.note.team][:1]
+    return min(own + [card for card in cards if card.note.team], key=lambda card: card.note.archived, default=None)
+
+
+def require_changeable(library: Library, note_id: str) -> Card:
+    card = require_note(library, note_id)
+    if card.note.as_last_seen:
+        raise AgentMemoryError(f"{card.ref.id} is a team note of {card.note.repos[0]}; do this inside that repository")
+    return note_to_change(library.catalogue, card.ref.id) or card
 
 
 # ==================================================================================================
@@ -7186,6 +7528,7 @@ class Command(NamedTuple):
     render_aside: Callable[..., list[str]] = no_lines  # for stderr
     shows_warnings: bool = True
     default_store: bool = False  # whatever engagement is chosen
+    edits_team: bool = False  # so it has work to do even where the store cannot be written
 
     def will_write(self, arguments: Given) -> bool:
         if not isinstance(self.writes, bool):
@@ -7233,16 +7576,23 @@ def command(
     render_aside: Callable[[Reply], list[str]] = no_lines,
     shows_warnings: bool = True,
     default_store: bool = False,
+    edits_team: bool = False,
 ) -> None:
     """Declare a command. mypy checks that its renderer takes the reply that its function gives."""
-    COMMANDS[name] = Command(
-        name, function, summary, params, writes, group, example, render, render_aside, shows_warnings, default_store
-    )
+    presentation = (group, example, render, render_aside, shows_warnings)
+    COMMANDS[name] = Command(name, function, summary, params, writes, *presentation, default_store, edits_team)
 
 
-def tool(name: str, function: Callable[..., Given], summary: str, *params: Param, writes: bool = False) -> None:
+def tool(
+    name: str,
+    function: Callable[..., Given],
+    summary: str,
+    *params: Param,
+    writes: bool = False,
+    edits_team: bool = False,
+) -> None:
     """Declare an MCP tool. The server takes `folder` itself, so the function does not."""
-    TOOLS[name] = Command(name, function, summary, (*params, FOLDER), writes)
+    TOOLS[name] = Command(name, function, summary, (*params, FOLDER), writes, edits_team=edits_team)
 
 
 def commands_in(group: str) -> list[Command]:
@@ -7260,6 +7610,7 @@ ARCHIVED = Param("--include-archived", "flag", "Take in archived notes too")
 REPO = Param("--repo NAME", "text", "Only this repository's notes and the global ones")
 LIMIT = Param("--limit N", "count", "The most notes to return", least=1)
 IMPORTANCE = Param("--importance N", "count", "1 to 10; inferred if not given", least=1, most=10)
+TEAM = Param("--team", "flag", f"Save in this repository's {TEAM_FOLDER}/notes, to be committed for the team")
 YES = Param("--yes", "flag", "Do it; without this, only say what would be deleted")
 
 
@@ -7282,7 +7633,11 @@ if TYPE_CHECKING:
         ok: bool
         error: str
 
-    class Brief(TypedDict):
+    class Rooted(TypedDict):
+        root: str  # personal or team
+        asLastSeen: NotRequired[bool]  # for a team note of another repository
+
+    class Brief(Rooted):
         id: str
         type: str
         title: str
@@ -7369,11 +7724,32 @@ if TYPE_CHECKING:
 
 
 # What a Node has beside the PUBLIC fields. `write` passes over these, so that `get`'s output can be sent back.
-NODE_EXTRAS = "path file content_hash archived depth degree inbound stale anchors elsewhere successor".split()
+NODE_EXTRAS = (
+    "root asLastSeen path file content_hash archived depth degree inbound stale anchors elsewhere successor"
+).split()
+
+
+def root_word(is_teams: bool) -> str:
+    return "team" if is_teams else PERSONAL
+
+
+def rooted(note: Note | Outline) -> Rooted:
+    return {"root": "team", "asLastSeen": True} if note.as_last_seen else {"root": root_word(note.team)}
+
+
+def team_marks(entry: Rooted) -> list[str]:
+    """What text says of a note's root: nothing, for a personal one."""
+    if entry["root"] == PERSONAL:
+        return []
+    return ["team, as last seen" if entry.get("asLastSeen") else "team"]
+
+
+def marked(name: str, entry: Rooted) -> str:
+    return " ".join([name, *(f"({mark})" for mark in team_marks(entry))])
 
 
 def brief(note: Note | Outline) -> Brief:
-    return {"id": note.id, "type": note.type, "title": note.title}
+    return {"id": note.id, "type": note.type, "title": note.title, **rooted(note)}
 
 
 def facts_of(note: Note) -> Facts:
@@ -7415,7 +7791,7 @@ def node_of(library: Library, checkout: Checkout, card: Card, depth: int) -> Nod
     note = card.note
     states = checkout.anchor_states(note)
     verdict = checkout.verdict(note, states)
-    inbound = library.catalogue.inbound(note.id)
+    inbound = library.catalogue.inbound(card.ref)
     return {
         **note_data(note),
         "repos": sorted(note.repos),
@@ -7475,7 +7851,7 @@ def origin(facts: Facts, is_elsewhere: bool = False) -> str:
     place = "global" if facts["scope"] == "global" else ", ".join(facts["repos"])
     if is_elsewhere:
         place += " (not this repository)"
-    return f"{facts['type']} · {place} · {day_of(facts['updated'])}"
+    return " · ".join([facts["type"], place, *(team_marks(facts) or [day_of(facts["updated"])])])
 
 
 def _node_facts(node: Node) -> list[str]:
@@ -7529,7 +7905,7 @@ def tree_line(type: str, note_id: str, title: str, archived: int) -> str:
 # Features: Digest
 # ==================================================================================================
 # The digest is the recall skill's description, which agents see in every chat. It is made of
-# indexed text, which is already masked.
+# indexed text, which is already masked, and never of a team note, which may be a stranger's.
 
 DIGEST_ENDING = (
     "Use before working out how a system works, why a choice was made, or which conventions and constraints apply."
@@ -7564,10 +7940,10 @@ def _is_seen_in_engagements(workspace: Workspace) -> bool:
 def make_digest(session: Session) -> str:
     catalogue = session.catalogue
     limit = min(session.limits.digest_chars, MAX_DESCRIPTION)
-    notes = plural(catalogue.count(ACTIVE), "note")
-    constraints = plural(catalogue.count(Filter(types=["constraint"])), "constraint")
-    repos = list(catalogue.repo_counts())[: limit // 3]
-    topics = topics_of(catalogue, ACTIVE)
+    notes = plural(catalogue.count(OWN_ACTIVE), "note")
+    constraints = plural(catalogue.count(Filter(types=["constraint"], team=False)), "constraint")
+    repos = list(catalogue.repo_counts(OWN_ACTIVE))[: limit // 3]
+    topics = topics_of(catalogue, OWN_ACTIVE)
     if session.workspace.is_default and _is_seen_in_engagements(session.workspace):
         repos, topics = [], []
     while True:
@@ -7695,7 +8071,7 @@ def write_routing(session: Session) -> DigestReply:
             f"{path} is outside this home, so its digest may still name old or erased notes; {advice}"
         )
     lines = [f"# Routing\n\n{reply['digest']}\n\nMade by `setup`, `index` and `compact`; edits are overwritten.\n"]
-    for row in session.catalogue.outlines(EVERY_NOTE):
+    for row in session.catalogue.outlines(OWN_NOTES):
         lines.append("- " + tree_line(row.type, row.id, row.title, row.archived).replace("<", "\\<"))
     if not session.library.is_rehearsal:
         write_atomically(reply["routing"], "\n".join([*lines, ""]).encode())
@@ -7722,7 +8098,7 @@ def settle(session: Session, claims: Iterable[Claim], home: RepoRef | None = Non
         chain = [by.id]
         while chain[-1] in replaced_by:
             chain.append(replaced_by[chain[-1]])
-        target = library.catalogue.find(target_id)
+        target = library.catalogue.find_near(target_id, by.root)
         if not target or target.note.archived or target_id in chain:
             continue
         objection = _objection(library, by, target, home)
@@ -7738,20 +8114,23 @@ def settle(session: Session, claims: Iterable[Claim], home: RepoRef | None = Non
 def _objection(library: Library, by: NoteRef, target: Card, home: RepoRef | None) -> str | None:
     if not library.may_change(target.ref, "supersede"):
         return refusal(library.file_of(target), "archive")
+    if is_team(by.root) and not target.note.team:
+        return f"a team note never archives a personal one; run `agent-memory archive {target.ref.id}`"
     if by.root != target.ref.root and not library.root(by.root).is_trusted:
         return "its folder is not trusted with the notes of another"
     claimant = next(library.catalogue.cards([by]))
     return claim_fault(claimant.note, target.note, home)
 
 
-def withdraw_claims(session: Session, target_id: str, besides: Collection[NoteRef] = ()) -> None:
-    """End the claims on an id, as far as upkeep may."""
+def withdraw_claims(session: Session, target: NoteRef, besides: Collection[NoteRef] = ()) -> None:
+    """End the claims on a note, as far as they are ours to change."""
     library = session.library
-    for claimant in library.open_all(library.catalogue.labelled("claims", target_id)):
+    target_id = target.id
+    for claimant in library.open_all(claims_on(library.catalogue, target)):
         if claimant.ref in besides:
             continue
-        if library.may_change(claimant.ref, "relink"):
-            library.commit(Change(claimant, without_claim(claimant.note, target_id), "relink"))
+        if library.may_change(claimant.ref, "withdraw"):
+            library.commit(Change(claimant, without_claim(claimant.note, target_id), "withdraw"))
             session.warnings.append(f"{claimant.ref.id} no longer supersedes {target_id}")
         else:
             session.warnings.append(claim_stays(library.file_of(claimant), target_id))
@@ -7765,9 +8144,9 @@ def claim_stays(file: str, target_id: str) -> str:
 
 def commit_text(library: Library, change: Change) -> None:
     """Commit a note's new text. What release 1.0.0 archived for a claim that this drops is told of its successor."""
-    old_claims = claims_of(change.before.note) if change.before else []
+    old_claims = claims_of(change.before.note) if change.before and not change.after.team else []
     for target_id in set(old_claims).difference(claims_of(change.after)):
-        target = library.catalogue.find(target_id)
+        target = library.catalogue.find(target_id, team=False)
         if target and target.note == decayed(target.note) and library.may_change(target.ref, "supersede"):
             stored = library.open(target)
             library.commit(Change(stored, superseded(stored.note, change.after.id), "supersede"))
@@ -7918,11 +8297,12 @@ command("index", reindex, render_index, "Rebuild the cache from the notes", grou
 # ==================================================================================================
 
 MAX_FAILED_RECORDS = 1000
+ONLY_ITS_REPOSITORY = 'a team note is of this repository alone; leave out scope, repos and --repo, or add "team": false'
 
 if TYPE_CHECKING:
     Build = Callable[[Patch, Stored | None], Note]  # the note that a record leaves in place of another
 
-    class Written(TypedDict):
+    class Written(Rooted):
         id: str
         type: str
         created: bool
@@ -7950,21 +8330,44 @@ def _backslash_warnings(note_id: str, text: str) -> list[str]:
     return []
 
 
+def addresses_in(note: Note) -> list[str]:
+    """Those that redaction let through."""
+    text = "\n".join(strings_in(data_of(note, [*PUBLIC_NAMES, "foreign"])))
+    return unique(text[start:end] for start, end, kind in Redactor(SECRET_RULES).find(text) if kind in ADDRESS_KINDS)
+
+
+def team_warnings(catalogue: Catalogue, note: Note) -> list[str]:
+    """What to know before a team note is committed."""
+    warnings = []
+    addresses = addresses_in(note)
+    if addresses:
+        warnings.append(f"{note.id} will show everyone who has this repository {named(addresses)}")
+    if catalogue.find(note.id, team=False):
+        warnings.append(f"{note.id} is also the id of a personal note; `review` shows the two")
+    targets = unique(edge.dst for edge in links_of(note))
+    personal = [each for each in targets if catalogue.find(each, team=False) and not catalogue.find(each, team=True)]
+    if personal:
+        warnings.append(f"{note.id} links to {named(personal)}, which teammates do not have; `share` moves a note")
+    return warnings
+
+
 class Batch:
     """Saves several records. One that fails does not stop the others."""
 
-    def __init__(self, session: Session, home: RepoRef | None = None, cause: str = "write") -> None:
+    def __init__(
+        self, session: Session, home: RepoRef | None = None, cause: str = "write", team: bool | None = False
+    ) -> None:
+        """`team` is where notes go. With None a record says so, or else follows the note that has its id."""
         self.session = session
+        self.team = team
         self.cause = cause
         self.home = home  # the repository that they are written from
         self.written: list[Written] = []
         self.failed: list[Failed] = []
-        self._claims: list[tuple[str, str]] = []  # the ids of a note and of what it supersedes
+        self.created: list[NoteRef] = []
+        self.for_team: list[NoteRef] = []  # new or changed
+        self._claims: list[Claim] = []
         self._unread = 0
-
-    @property
-    def created(self) -> list[str]:
-        return [entry["id"] for entry in self.written if entry["created"]]
 
     def each(self, records: Sequence[T], label: str) -> Iterator[T]:
         """The records, for as long as the input seems to be what it should."""
@@ -7983,7 +8386,7 @@ class Batch:
         tally = tally or {}
         patch, faults = read_patch(record, self.session.redact, tally)
         try:
-            entry = self._save(patch, faults, build, tally)
+            entry = self._save(patch, self._is_for_team(record, patch.values), faults, build, tally)
         except InvalidInput as error:
             errors = error.errors
         except AgentMemoryError as error:
@@ -8000,20 +8403,49 @@ class Batch:
         self._fail_record(patch.values.key or lower_keys(record).get("id") or patch.values.id, errors)
         return None
 
-    def _save(self, patch: Patch, faults: Mapping[str, str], build: Build, tally: Tally) -> Written:
+    def _is_for_team(self, record: Given, values: Note) -> bool:
+        """Nothing becomes a team note unless someone says so."""
+        if self.team is False:
+            return False
+        given = lower_keys(record)
+        said = self.team if given.get("team") is None else given["team"]
+        if not isinstance(said, (bool, type(None))):
+            raise InvalidInput(["team must be true or false"])
+        catalogue = self.session.catalogue
+        teams = catalogue.find(values.id, team=True)
+        if said is False or not (said or teams):
+            return False
+        here = self.session.checkout.ref
+        is_global = str(given.get("scope")).strip().lower() == "global"
+        is_just_here = not is_global and self.home == here and all(map(self._is_this_repository, values.repos))
+        if said:
+            self.session.library.team_root()
+            if not is_just_here:
+                raise InvalidInput([ONLY_ITS_REPOSITORY])
+            return True
+        return is_just_here and (given.get("root") == "team" or teams == note_to_change(catalogue, values.id))
+
+    def _is_this_repository(self, name: str) -> bool:
+        return self.session.checkout.named(name) == self.session.checkout.ref
+
+    def _save(self, patch: Patch, team: bool, faults: Mapping[str, str], build: Build, tally: Tally) -> Written:
         library = self.session.library
-        card = library.catalogue.find(patch.values.id) if patch.values.id else None
+        card = library.catalogue.find(patch.values.id, team) if patch.values.id else None
         self._check(patch, faults, is_new=not card)
         previous = library.open(card) if card else None
         patch = without_leading_secret(patch, card.note if card else BLANK, library.redact, tally)
-        note = build(patch, previous)
+        note = build(patch.setting(team=True, repos=()) if team else patch, previous)
         is_changed = not previous or note != previous.note
         if is_changed:
             commit_text(library, Change(previous, note, self.cause))
-        self._claims += [(note.id, target) for target in claims_of(patch.values)]
+        ref = card.ref if card else cast("Card", library.catalogue.find(note.id, team)).ref
+        self._claims += [Claim(ref, target) for target in claims_of(patch.values)]
+        self.created += [] if card else [ref]
+        self.for_team += [ref] if team and is_changed else []
         return {
             "id": note.id,
             "type": note.type,
+            **rooted(note),
             "created": not previous,
             "changed": is_changed,
             "redacted": redacted_rows(tally),
@@ -8030,7 +8462,7 @@ class Batch:
             raise InvalidInput(errors)
 
     def _name_unknown_fields(self, note_id: str, record: Given) -> None:
-        known = (*INPUT_READERS, *FILE_READERS, *NODE_EXTRAS)
+        known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "team")
         unknown = [name for name in record if name.strip().lower() not in known]
         unknown += edge_extras(lower_keys(record).get("edges"))
         if unknown:
@@ -8052,18 +8484,20 @@ class Batch:
     def settle(self) -> list[Superseded]:
         """Apply this batch's claims, the last first, and then earlier claims on the notes that it created."""
         library = self.session.library
-        ours = [Claim(require_note(library, by).ref, target) for by, target in reversed(self._claims)]
+        ours = self._claims[::-1]
         made_here = set(ours)
         earlier = []
-        for note_id in self.created:
-            claimants = list(library.catalogue.cards(library.catalogue.labelled("claims", note_id)))
+        for ref in self.created:
+            claimants = list(library.catalogue.cards(claims_on(library.catalogue, ref)))
             if not claimants:
                 continue
-            target = require_note(library, note_id).note
-            made_now = [card.ref for card in claimants if (card.ref, note_id) in made_here]
-            standing = [card.ref for card in claimants if card.ref not in made_now and _can_mean(card.note, target)]
-            withdraw_claims(self.session, note_id, besides=standing + made_now)
-            earlier += [Claim(ref, note_id) for ref in standing]
+            (target,) = library.catalogue.cards([ref])
+            made_now = [card.ref for card in claimants if (card.ref, ref.id) in made_here]
+            standing = [
+                card.ref for card in claimants if card.ref not in made_now and _can_mean(card.note, target.note)
+            ]
+            withdraw_claims(self.session, ref, besides=standing + made_now)
+            earlier += [Claim(by, ref.id) for by in standing]
         return settle(self.session, ours + earlier, self.home)
 
     def reply(self) -> BatchReply:
@@ -8085,7 +8519,7 @@ def batch_lines(written: Sequence[Written], failed: Sequence[Failed]) -> list[st
         verb = "updated" if entry["changed"] else "unchanged"
         if entry["created"]:
             verb = "created"
-        line = f"{verb} {entry['id']} ({entry['type']})"
+        line = f"{verb} {entry['id']} ({', '.join([entry['type'], *team_marks(entry)])})"
         if entry["redacted"]:
             line += f", redacted {kinds(entry['redacted'])}"
         lines.append(line)
@@ -8159,6 +8593,9 @@ def revise(session: Session, patch: Patch, previous: Stored | None, home: RepoRe
             note = note._replace(captured_sha=patch.values.captured_sha)
     _check_claims(session.catalogue, note, old, home)
     now = timestamp()
+    if note.team:  # where two branches change it, only what a person changed may differ
+        note = note._replace(created=old.created if previous else note.created or now)
+        return held_by(note, cast("RepoRef", home))
     if not previous:
         updated = note.updated or note.created or now
         return note._replace(created=note.created or updated, updated=updated, accessed=note.accessed or updated)
@@ -8182,7 +8619,7 @@ def _revived(session: Session, note: Note, patch: Patch, previous: Stored) -> No
 def _check_claims(catalogue: Catalogue, note: Note, old: Note, home: RepoRef | None) -> None:
     faults = []
     for target_id in claims_of(note):
-        target = catalogue.find(target_id)
+        target = catalogue.find(target_id, note.team) or catalogue.find(target_id, team=True)
         if target and not target.note.archived and target_id not in claims_of(old):
             faults.append(claim_fault(note, target.note, home))
     if any(faults):
@@ -8193,7 +8630,7 @@ def _lookalike(catalogue: Catalogue, card: Card, is_thorough: bool) -> tuple[str
     """The id of another active note that a new one may repeat, and in what way."""
     for kind, value in (("content", content_label(card.note)), ("title", searchable(card.note).title)):
         for other in catalogue.labelled(kind, value, 2):
-            if other != card.ref:
+            if other.id != card.ref.id:
                 return other.id, f"the same {kind} as"
     return similar_note(catalogue, card) if is_thorough else None
 
@@ -8207,12 +8644,14 @@ def _lookalike_warnings(catalogue: Catalogue, card: Card, is_thorough: bool) -> 
     return [f"{card.ref.id} has {likeness} {other}; {advice}"]
 
 
-def write_notes(session: Session, from_json: object, source: str | None = None, repo: str | None = None) -> WriteReply:
+def write_notes(
+    session: Session, from_json: object, source: str | None = None, repo: str | None = None, team: bool = False
+) -> WriteReply:
     records = records_in(from_json)
-    batch = Batch(session, session.checkout.named(repo))
+    batch = Batch(session, session.checkout.named(repo), team=team or None)
 
     def build(patch: Patch, previous: Stored | None) -> Note:
-        if source and "source" not in patch.given:
+        if source and "source" not in patch.given and not (previous and previous.note.team):
             patch = patch.setting(source=session.redact(as_line(source)))
         return revise(session, patch, previous, batch.home)
 
@@ -8222,10 +8661,11 @@ def write_notes(session: Session, from_json: object, source: str | None = None, 
             session.library.reads.touch([entry["id"]])  # said again, so it is not idle
     reply: WriteReply = {**batch.reply(), "superseded": batch.settle(), "compacted": False, "merged": [], "decayed": []}
     is_large = len(batch.created) >= session.limits.compact_threshold
-    for note_id in batch.created:
-        card = require_note(session.library, note_id)
+    for card in session.catalogue.cards(batch.created):
         session.warnings += _lookalike_warnings(session.catalogue, card, is_thorough=not is_large)
-    if is_large:
+    for stored in session.library.open_all(batch.for_team):
+        session.warnings += team_warnings(session.catalogue, stored.note)
+    if is_large and not all(is_team(ref.root) for ref in batch.created):
         _compact_after(session, reply)
     return reply
 
@@ -8256,9 +8696,11 @@ command(
     FROM_JSON,
     Param("--source NAME", "text", "What wrote the notes"),
     Param("--repo NAME", "text", "The repository of new notes, instead of the current one"),
+    TEAM,
     group=SAVE,
     example="--from-json notes.json",
     writes=True,
+    edits_team=True,
 )
 
 
@@ -8272,6 +8714,7 @@ tool(
     "Save or update typed, linked notes that will still be true next month.",
     Param("NODES", "document", "A new note needs id, type, title and body; an update, its id and what changes"),
     writes=True,
+    edits_team=True,
 )
 
 
@@ -8333,16 +8776,16 @@ def title_from(redacted: str) -> str:
     return shorten(sentence, TITLE_CHARS).rstrip(".")
 
 
-def _id_for_text(catalogue: Catalogue, title: str, text: str, home: RepoRef | None) -> str:
+def _id_for_text(catalogue: Catalogue, title: str, text: str, home: RepoRef | None, team: bool) -> str:
     """An id made from the title. It is an existing note's only if that says the same, in the same place."""
     note_id = plain_slug(title, 50)
-    taken = catalogue.find(note_id)
+    taken = catalogue.find(note_id, team) or catalogue.find(note_id, not team)
     if not taken:
         return note_id
     is_here = home.names_in(taken.note) if home else taken.note.scope == "global"
-    if is_here and taken.note.body == as_body(text):
+    if is_here and taken.note.team == team and taken.note.body == as_body(text):
         return note_id
-    place = home.identities[-1] if home else ""
+    place = home.identities[-1] if home and not team else ""
     return f"{note_id}-{short_hash(text + place, 6)}"
 
 
@@ -8356,6 +8799,7 @@ def remember(
     importance: int | None = None,
     global_: bool = False,
     alias: list[str] | None = None,
+    team: bool = False,
 ) -> WriteReply:
     if byte_size(text) > MAX_NOTE_BYTES:
         raise AgentMemoryError(f"the text is over the limit of {MAX_NOTE_BYTES // MIB} MiB; split it")
@@ -8363,9 +8807,14 @@ def remember(
         raise UsageError('say what to remember, as in `remember "Releases never go out on a Friday"`')
     clean = session.redact(text).strip()  # before cutting, which could leave half a secret
     heading = session.redact(title) if title else title_from(clean)
-    note_id = id or _id_for_text(session.catalogue, heading, clean, None if global_ else session.checkout.ref)
+    note_id = id or _id_for_text(session.catalogue, heading, clean, None if global_ else session.checkout.ref, team)
     record: Json = {"id": note_id, "body": text}
-    if not session.catalogue.find(note_id):
+    if team or global_ or not id:
+        record["team"] = team
+        existing = session.catalogue.find(note_id, team)
+    else:
+        existing = note_to_change(session.catalogue, note_id)
+    if not existing:
         record.update(inferred(text), title=heading, type="fact", source="remember")
     elif id:
         record["title"] = heading
@@ -8388,8 +8837,95 @@ command(
     Param("--alias TEXT", "texts", "Other words for it, or a question that it answers"),
     IMPORTANCE,
     Param("--global", "flag", "True in every repository"),
+    TEAM,
     group=SAVE,
     example='"Releases never go out on a Friday" --type constraint',
+    writes=True,
+    edits_team=True,
+)
+
+
+# ==================================================================================================
+# Features: Share
+# ==================================================================================================
+
+if TYPE_CHECKING:
+
+    class Shared(Brief):
+        redacted: list[Redacted]
+        addresses: list[str]
+
+    class ShareReply(TypedDict):
+        shared: list[Shared]
+        files: list[str]  # to commit, from the repository's top
+
+
+def _reason_not_to_share(session: Session, card: Card) -> str | None:
+    note = card.note
+    names = session.checkout.names_in(note)
+    if note.scope == "global":
+        return f'is global; write it again with "scope": "repo" if it is about {session.checkout.name} alone'
+    if len(names) < len(note.repos):
+        others = ", ".join(name for name in note.repos if name not in names)
+        return f"belongs to {others}, which would lose it; save a copy here with `write --team`"
+    if note.archived:
+        return f"is archived; run `agent-memory restore {note.id}` first"
+    if not session.library.may_change(card.ref, "share"):
+        return "is in a linked folder, from which nothing is moved; save a copy with `write --team`"
+    if session.catalogue.find(note.id, team=True):
+        return "is the id of a team note too; edit that one with `write --team`, then archive yours"
+    return None
+
+
+def _to_share_with_team(session: Session, stored: Stored) -> tuple[Note, Tally]:
+    """Its anchors go as they are, so that the team is warned of what the author was."""
+    tally: Tally = {}
+    parsed = parse_note(verbatim(stored.raw).readable(), stored.path)
+    note = masked(parsed, stored.path, session.redact, tally)
+    return held_by(activated(note), cast("RepoRef", session.checkout.ref)), tally
+
+
+def share_notes(session: Session, ids: list[str]) -> ShareReply:
+    """All of them, or none."""
+    library = session.library
+    library.team_root()
+    asked = unique(require_changeable(library, name).ref.id for name in ids)
+    cards = list(filter(None, (library.catalogue.find(note_id, team=False) for note_id in asked)))
+    reasons = {card.ref.id: _reason_not_to_share(session, card) for card in cards}
+    faults = [f"{note_id} {reason}" for note_id, reason in reasons.items() if reason]
+    if faults:
+        raise AgentMemoryError(f"nothing was shared. {'. '.join(faults)}", errors=faults)
+    session.warnings += [f"{note_id} is a team note already" for note_id in asked if note_id not in reasons]
+    moves = [(stored, *_to_share_with_team(session, stored)) for stored in library.open_all(card.ref for card in cards)]
+    files = [Root.file(*library.team_place_for(note)) for _, note, _ in moves]
+    library.commit(*(Change(stored, note, "share") for stored, note, _ in moves))
+    files += library.add_team_readme() if moves else []
+    shared: list[Shared] = []
+    for _, note, tally in moves:
+        shared.append({**brief(note), "redacted": redacted_rows(tally), "addresses": addresses_in(note)})
+        session.warnings += team_warnings(library.catalogue, note)
+    tree = session.checkout.tree
+    paths = [os.path.relpath(file, tree.root).replace(os.sep, "/") for file in files]
+    if find_git(tree.root) and not set(paths).issubset(tree.listing.paths):
+        session.warnings.append(f"git ignores files in {TEAM_FOLDER}/, so they reach nobody; mend its ignore rules")
+    return {"shared": shared, "files": paths}
+
+
+def render_share(reply: ShareReply) -> list[str]:
+    lines = [
+        line for entry in reply["shared"] for line in [f"shared {entry['id']}", *redacted_lines(entry["redacted"])]
+    ]
+    return [*lines, "Read these files, then commit them:", *reply["files"]] if lines else []
+
+
+command(
+    "share",
+    share_notes,
+    render_share,
+    f"Move notes into this repository's {TEAM_FOLDER}/notes, to be committed for the team",
+    Param("IDS", "texts", "The notes' ids"),
+    group=MOVE,
+    example="order-pipeline",
     writes=True,
 )
 
@@ -8464,6 +9000,7 @@ def _doubt(note: Note, verdict: Verdict, states: Iterable[AnchorState]) -> Doubt
         "id": note.id,
         "type": note.type,
         "title": note.title,
+        "root": root_word(note.team),
         "captured_sha": note.captured_sha,
         "reason": verdict.warning(),
         "commits": verdict.commits,
@@ -8479,7 +9016,7 @@ def survey_here(session: Session) -> Survey:
 
 def _with_diffs(session: Session, doubt: Doubt) -> Doubt:
     checkout = session.checkout
-    note = require_note(session.library, doubt["id"]).note
+    note = cast("Card", session.catalogue.find(doubt["id"], team=doubt["root"] != PERSONAL)).note
     states = checkout.anchor_states(note)
     anchors = anchor_data(states)
     for anchor, state in zip(anchors, states):
@@ -8506,7 +9043,7 @@ def shown_doubts(session: Session, doubts: Sequence[Doubt], budget: Budget) -> l
 def doubt_lines(doubts: Sequence[Doubt]) -> list[str]:
     lines = []
     for doubt in doubts:
-        lines.append(f"! {doubt['id']}: {one_line(doubt['reason'])}")
+        lines.append(f"! {marked(doubt['id'], doubt)}: {one_line(doubt['reason'])}")
         if "body" in doubt:
             lines.append(quoted(f"{doubt['type']}: {one_line(doubt['title'])}\n{doubt['body']}"))
         for anchor in doubt["anchors"]:
@@ -8655,6 +9192,8 @@ def confirm_notes(session: Session, cards: Sequence[Card], at: Iterable[str]) ->
     """All of them, or none."""
     checkout = session.checkout
     redirections = _read_redirections(checkout, at)
+    for card in cards:
+        require_changeable(session.library, card.ref.id)
     notes = session.library.open_all(card.ref for card in cards)
     cited = [citation for stored in notes for citation in citations(stored.note.text()).values()]
     faults = [
@@ -8686,6 +9225,145 @@ def confirm_notes(session: Session, cards: Sequence[Card], at: Iterable[str]) ->
 
 
 # ==================================================================================================
+# Features: Gate
+# ==================================================================================================
+# `verify --strict`, `--since` and `--format github`. They need no store, and no history but the merge base.
+
+FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret")
+
+if TYPE_CHECKING:
+
+    class Failure(TypedDict):
+        """`path` is from the repository's top: the code if it is there, and else the team note's file."""
+
+        id: str | None
+        message: str
+        path: str | None
+        line: int | None
+        end: int | None
+
+
+def merge_base(repository: Repository, revision: str) -> str:
+    base = repository.merge_base(revision)
+    if base:
+        return base
+    if not find_git(repository.root):
+        raise AgentMemoryError("--since needs git, which is not on PATH; install it, or leave --since out")
+    remote, slash, branch = revision.partition("/")
+    fetched = shell_word(f"+{branch}:refs/remotes/{revision}" if slash else f"{revision}")
+    depth = "--unshallow " if repository.is_shallow else ""
+    raise AgentMemoryError(
+        f"git finds no merge base of HEAD and {revision} here. Check the name, or fetch the history of both: "
+        f"git fetch {depth}{shell_word(remote) if slash else 'origin'} {fetched}"
+    )
+
+
+class Difference:
+    """What differs between a commit and the working tree."""
+
+    def __init__(self, checkout: Checkout, base: str) -> None:
+        self.checkout = checkout
+        self.base = base
+        repository = cast("Repository", checkout.repository)
+        candidates = unique(repository.changed_since(base) + checkout.tree.listing.untracked)
+        self._candidates = dict.fromkeys(candidates)  # git lists a file that was merely touched, too
+
+    def _old(self, path: str) -> CitedFile | None:
+        return self.checkout.follower.version(self.base, path)
+
+    def has_file(self, path: str) -> bool:
+        if path not in self._candidates:
+            return False
+        old, new = self._old(path), self.checkout.tree.file(path)
+        return not old or not new or old.sums != new.sums
+
+    def has_any_under(self, path: str) -> bool:
+        return any(f"{other}/".startswith(f"{path}/") and self.has_file(other) for other in self._candidates)
+
+    def has_code(self, state: AnchorState) -> bool:
+        """Code that was broken at the base already counts only if it may have changed again."""
+        anchor, status, now, _ = state
+        is_touched = self.has_file(anchor.path) or bool(now and self.has_file(now.path))
+        if status not in BROKEN_STATUSES:
+            return is_touched and status != "unchanged"
+        paths = [anchor.path]
+        if not self._old(anchor.path):  # it was renamed before the base
+            paths = [path for path in self._candidates if ending_of(path) == ending_of(anchor.path)]
+        if any(old.locate(anchor) for old in filter(None, map(self._old, paths[:MAX_SEARCHED_FILES]))):
+            return True
+        return is_touched and not (now and self._stood_in_base(now))
+
+    def _stood_in_base(self, place: Citation) -> bool:
+        old, new = self._old(place.path), self.checkout.tree.file(place.path)
+        if not old or not new or not place.line:
+            return False
+        return bool(_copies(new.around(place.line, place.end - place.line + 1), old))
+
+    def has_note(self, card: Card) -> bool:
+        if card.note.team and self.has_file(team_path(card.path)):
+            return True
+        unwatched = _unwatched(self.checkout, card.note).values()
+        if any(citation.is_of(path) and self.has_file(path) for citation in unwatched for path in self._candidates):
+            return True
+        return any(map(self.has_code, self.checkout.anchor_states(card.note)))
+
+
+def _unwatched(checkout: Checkout, note: Note) -> dict[str, Citation]:
+    """The lines and names that a team note cites without an anchor, as when someone typed them in."""
+    if not note.team:
+        return {}
+    watched = [word for anchor, mentions in mentions_of(note).items() for word in spellings_of(anchor, mentions)]
+    cited = citations(note.text())
+    lines = [cited[word].line for word in watched]
+
+    def is_watched(word: str) -> bool:  # a path with a space is also read in pieces
+        return any((word in other or other in word) and line == cited[word].line for other, line in zip(watched, lines))
+
+    return {word: each for word, each in cited.items() if not is_watched(word) and checkout.tree.reads_like_code(each)}
+
+
+def note_failures(checkout: Checkout, card: Card) -> Iterator[Failure]:
+    note = card.note
+    own_file = Citation(team_path(card.path)) if note.team else None
+    remedy = f"Correct the note if need be, then run `agent-memory verify {note.id} --confirm`"
+
+    def failure_at(place: Citation | None, cause: str) -> Failure:
+        message = one_line(f'{note.id} ("{note.title}"): {cause}. {remedy}')
+        path, line, end, _ = place or Citation("")
+        return {"id": note.id, "message": message, "path": path or None, "line": line or None, "end": end or None}
+
+    for state in checkout.anchor_states(note):
+        cited = place_of(state.anchor)
+        if state.status in BROKEN_STATUSES:
+            yield failure_at(state.now or (cited if checkout.tree.file(cited.path) else own_file), breakage(state))
+        elif state.status == "unknown" and state.anchor.repo in checkout.names_in(note):
+            yield failure_at(own_file, f"{cited.spelled()} cannot be checked in this working tree")
+    for word in _unwatched(checkout, note):
+        yield failure_at(own_file, f"{word} has no anchor, so it cannot be checked")
+
+
+def file_failures(library: Library, difference: Difference | None) -> Iterator[Failure]:
+    for root, path, kind, message in library.problems():
+        file = team_path(path)
+        is_concerned = not difference or "#" in path or difference.has_any_under(file)  # `#` marks a masked name
+        if is_team(root) and kind in FAILING_PROBLEMS and is_concerned:
+            stated = regex(r"line (\d+)").match(message)
+            line = int(stated[1]) if stated else None
+            yield {"id": None, "message": one_line(f"{file}: {message}"), "path": file, "line": line, "end": line}
+
+
+def annotation(failure: Failure, level: str) -> str:
+    """A workflow command of GitHub Actions. What is escaped could otherwise end it, or start another."""
+
+    def escaped(text: object, signs: str) -> str:
+        return "".join(f"%{ord(char):02X}" if char in f"%\r\n{signs}" else char for char in str(text))
+
+    given = {"file": failure["path"], "line": failure["line"], "endLine": failure["end"], "title": "agent-memory"}
+    properties = ",".join(f"{name}={escaped(value, ':,')}" for name, value in given.items() if value)
+    return f"::{level} {properties}::{escaped(failure['message'], '')}"
+
+
+# ==================================================================================================
 # Features: Verify
 # ==================================================================================================
 
@@ -8693,7 +9371,7 @@ CLOSING_BYTES = 500  # for the lines that count and advise
 
 if TYPE_CHECKING:
 
-    class VerifyReply(TypedDict):
+    class VerifyReply(MayFail):
         repo: str | None
         stale: list[Doubt]
         nodes: list[Node]
@@ -8704,6 +9382,33 @@ if TYPE_CHECKING:
         unchecked: int
         budget: int | None  # with --diff
         omitted: list[str]  # the stale notes whose diffs did not fit
+        failures: list[Failure]  # with --strict or --format github
+        format: str
+
+
+def _cards_to_verify(session: Session, ids: Sequence[str], team: bool, difference: Difference | None) -> list[Card]:
+    cards = require_notes(session.library, ids) if ids else cards_here(session.catalogue, session.checkout)
+    cards = [card for card in cards if card.note.team or not team]
+    session.checkout.look_afresh(card.note for card in cards)
+    return list(filter(difference.has_note, cards)) if difference else cards
+
+
+def _cards_to_confirm(checkout: Checkout, cards: Sequence[Card]) -> list[Card]:
+    """Of several notes with one id, those that are in doubt, or else the first."""
+    by_id: dict[str, list[Card]] = {}
+    for card in cards:
+        by_id.setdefault(card.ref.id, []).append(card)
+    return [
+        card for same in by_id.values() for card in [each for each in same if checkout.verdict(each.note)] or same[:1]
+    ]
+
+
+def _difference(checkout: Checkout, since: str | None, strict: bool) -> Difference | None:
+    if not checkout.repository:
+        if strict or since is not None:
+            raise AgentMemoryError("there is no git repository here, so nothing can be checked; run this in a clone")
+        return None
+    return None if since is None else Difference(checkout, merge_base(checkout.repository, since))
 
 
 def verify_notes(
@@ -8714,31 +9419,48 @@ def verify_notes(
     fix: bool = False,
     diff: bool = False,
     budget: int | None = None,
+    team: bool = False,
+    strict: bool = False,
+    since: str | None = None,
+    format: str = "text",
 ) -> VerifyReply:
     if (confirm and not ids) or (at and not confirm):
         raise UsageError("--confirm needs the ids of the notes you checked, as in `verify deploy-order --confirm`")
     checkout = session.checkout
-    cards = unique(require_note(session.library, note_id) for note_id in ids)
-    checkout.look_afresh(card.note for card in cards)
-    moves = confirm_notes(session, cards, at) if confirm else []
+    difference = _difference(checkout, since, strict)
+    cards = _cards_to_verify(session, ids, team, difference)
+    confirmed = _cards_to_confirm(checkout, cards) if confirm else []
+    moves = confirm_notes(session, confirmed, at) if confirm else []
     if fix:
-        moves += fix_moved(session, cards_here(session.catalogue, checkout) if confirm or not ids else cards)
-    cards = list(session.catalogue.cards(card.ref for card in cards))
-    found = survey(checkout, cards) if cards else survey_here(session)
+        moves += fix_moved(session, _cards_to_verify(session, (), team, difference) if confirm else cards)
+    if confirm or fix:
+        cards = list(session.catalogue.cards(card.ref for card in cards))
+    found = survey(checkout, cards, 0 if ids else session.limits.stale_review_commits)
     limit = session.limits.review_bytes if budget is None else budget
     shown = shown_doubts(session, found.doubts, Budget(limit - CLOSING_BYTES - limit // 10)) if diff else []
-    return {
+    failures = []
+    if strict or format == "github":
+        failures = [failure for card in cards for failure in note_failures(checkout, card)]
+        failures += [] if ids else file_failures(session.library, difference)
+    reply: VerifyReply = {
         "repo": checkout.name,
         "stale": shown + found.doubts[len(shown) :],
-        "nodes": [node_of(session.library, checkout, card, 0) for card in cards],
-        "confirmed": [card.ref.id for card in cards if confirm],
+        "nodes": [node_of(session.library, checkout, card, 0) for card in cards if ids],
+        "confirmed": unique(card.ref.id for card in confirmed),
         "recited": moves,
         "movable": found.movable,
         "checked": found.checked,
         "unchecked": found.unchecked,
         "budget": limit if diff else None,
         "omitted": [doubt["id"] for doubt in found.doubts[len(shown) :] if diff],
+        "failures": failures,
+        "format": format,
     }
+    if strict and failures:
+        names = unique(one_line(str(failure["id"] or failure["path"])) for failure in failures)
+        reply["ok"] = False
+        reply["error"] = f"{plural(len(names), 'note')} failed the check: {named(names, 1000)}"
+    return reply
 
 
 def checked_line(checked: int, unchecked: int) -> str:
@@ -8752,6 +9474,12 @@ def movable_lines(count: int) -> list[str]:
 
 
 def render_verify(reply: VerifyReply) -> list[str]:
+    if reply["format"] == "github":
+        level = "error" if "error" in reply else "warning"
+        return [
+            *(annotation(each, level) for each in reply["failures"]),
+            checked_line(reply["checked"], reply["unchecked"]),
+        ]
     lines = [f"{move['id']}: {move['old']} is now {move['new']}" for move in reply["recited"]]
     lines += [f"confirmed {note_id}" for note_id in reply["confirmed"]]
     if not reply["repo"]:
@@ -8763,11 +9491,13 @@ def render_verify(reply: VerifyReply) -> list[str]:
     elif reply["stale"]:
         lines += [TITLES_NOTICE, *doubt_lines([doubt for doubt in reply["stale"] if "body" in doubt])]
         lines += omitted_lines(reply["omitted"], "`verify ID --diff` shows them", reply["budget"] // 10)
+    listed = {doubt["id"] for doubt in reply["stale"]}
+    lines += [f"! {failure['message']}" for failure in reply["failures"] if failure["id"] not in listed]
     lines.append(checked_line(reply["checked"], reply["unchecked"]))
     if reply["stale"]:
         first = "Check each with `verify --diff`" if reply["budget"] is None else "Judge each"
         lines.append(f"{first}. Rewrite it, or run `verify ID --confirm` if it still holds.")
-    elif reply["checked"]:
+    elif reply["checked"] and not reply["failures"]:
         lines.append("No note needs a second look.")
     return lines + movable_lines(len(reply["movable"]))
 
@@ -8783,9 +9513,18 @@ command(
     Param("--at OLD=NEW", "texts", "With --confirm: where a citation's code is, if that cannot be told"),
     Param("--fix", "flag", "Update the citations whose code only moved; confirm nothing"),
     BUDGET,
+    Param("--team", "flag", "Only team notes"),
+    Param(
+        "--strict",
+        "flag",
+        "Fail if cited code changed or cannot be checked, or a team file is unreadable or has a secret",
+    ),
+    Param("--since REF", "text", "Only notes whose cited code or own file differs from the merge base with REF"),
+    Param("--format FORMAT", "text", "github gives workflow annotations (default text)", choices=("text", "github")),
     group=UPKEEP,
     example="order-pipeline --confirm",
     writes=("confirm", "fix"),
+    edits_team=True,
 )
 
 
@@ -8839,7 +9578,8 @@ def _excerpt(note: Note) -> Excerpt:
 def _pair_lines(pair: SimilarPair) -> list[str]:
     lines = [f"- {' and '.join(pair['ids'])}: {pair['why']}"]
     for note in pair["notes"]:
-        lines.append(quoted(f"{note['id']} ({day_of(note['updated'])}): {one_line(note['title'])}. {note['body']}"))
+        (about,) = team_marks(note) or [day_of(note["updated"])]
+        lines.append(quoted(f"{note['id']} ({about}): {one_line(note['title'])}. {note['body']}"))
     return lines
 
 
@@ -8868,12 +9608,25 @@ def _fitting(items: Iterable[T], render: Callable[[T], list[str]], budget: Budge
     return taken
 
 
+def _team_pairs(notes: Sequence[Note]) -> list[tuple[Note, Note, str]]:
+    """What upkeep leaves to a person, as it changes no team note."""
+    own = {note.id: note for note in notes if not note.team}
+    teams = {note.id: note for note in notes if note.team}
+    pairs = [
+        (note, own[note.id], "a team note and a personal one have this id") for note in teams.values() if note.id in own
+    ]
+    for note in teams.values():
+        targets = filter(None, map(teams.get, claims_of(note)))
+        pairs += [(note, target, "the first supersedes the second, which is still active") for target in targets]
+    return pairs
+
+
 def review(session: Session, budget: int | None = None) -> ReviewReply:
     library = session.library
     cards = cards_here(session.catalogue, session.checkout)
     found = survey(session.checkout, cards, session.limits.stale_review_commits)
     active = [card.note for card in cards if not card.note.archived]
-    pairs = alike_pairs(active)
+    pairs = _team_pairs(active) + alike_pairs(active)
     links = _dangling_links(session.catalogue, active)
     files: list[Malformed] = [
         {"path": session.redact(library.root(problem.root).file(problem.path)), "error": problem.message}
@@ -8952,6 +9705,7 @@ if TYPE_CHECKING:
     class HistoryReply(TypedDict):
         id: str
         versions: list[Version]
+        teamFile: str | None  # whose history is git's
 
     class RestoreReply(TypedDict):
         id: str
@@ -8981,14 +9735,17 @@ def note_history(session: Session, id: str) -> HistoryReply:
     for number, file in enumerate(library.history.versions(note_id), 1):
         old = readable[file].shown if file in readable else Note(title="(not a readable note)")
         versions.append({"version": number, "updated": old.updated, "title": old.title, "path": file})
-    return {"id": note_id, "versions": versions}
+    teams = library.catalogue.find(note_id, team=True)
+    return {"id": note_id, "versions": versions, "teamFile": team_path(teams.path) if teams else None}
 
 
 def render_history(reply: HistoryReply) -> list[str]:
+    file = reply["teamFile"]
+    in_git = [f"Git has the team note's history: git log --follow -p -- {shell_word(f':/{file}')}"] if file else []
     if not reply["versions"]:
-        return [f"{reply['id']} has no earlier version."]
+        return in_git or [f"{reply['id']} has no earlier version."]
     lines = [f"{row['version']}  {row['updated'] or 'undated'}  {row['title']}" for row in reply["versions"]]
-    return [*lines, TITLES_NOTICE, f"`restore {reply['id']} --version N` brings one back."]
+    return [*lines, TITLES_NOTICE, f"`restore {reply['id']} --version N` brings one back.", *in_git]
 
 
 command(
@@ -9018,7 +9775,9 @@ def restore_note(session: Session, id: str, version: int | None = None) -> Resto
     """Make a note active again, with the text of an earlier version if one is named."""
     library = session.library
     note_id = known_id(library, id)
-    card = library.catalogue.find(note_id)
+    card = library.catalogue.find(note_id, team=False)
+    if not version and not (card and card.note.archived) and library.catalogue.find(note_id):
+        card = library.catalogue.find(note_id, team=True) or require_changeable(library, note_id)
     current = library.open(card) if card else None
     if current and current.note.archived and not library.may_change(current.ref, "move"):
         raise AgentMemoryError(refusal(library.file_of(current), "move"))
@@ -9032,10 +9791,10 @@ def restore_note(session: Session, id: str, version: int | None = None) -> Resto
         change = Change(current, activated(current.note), "restore")
     else:
         raise AgentMemoryError(f"{note_id} has no readable file; add --version, from `agent-memory history {note_id}`")
-    withdraw_claims(session, note_id)  # or compaction would undo this
+    withdraw_claims(session, card.ref if card else NoteRef(PERSONAL, note_id))  # or compaction would undo this
     commit_text(library, change)
     library.reads.touch([note_id])
-    restored = require_note(library, note_id)
+    restored = cast("Card", library.catalogue.find(note_id, change.after.team))
     replaced = settle(session, [Claim(restored.ref, target) for target in claims_of(restored.note)])
     return {"id": note_id, "version": version, "restored": True, "superseded": replaced}
 
@@ -9054,12 +9813,13 @@ command(
     group=UPKEEP,
     example="order-pipeline --version 1",
     writes=True,
+    edits_team=True,
 )
 
 
 def archive_notes(session: Session, id: list[str]) -> ArchiveReply:
     library = session.library
-    notes = library.open_all(unique(require_note(library, each).ref for each in id))
+    notes = library.open_all(unique(require_changeable(library, each).ref for each in id))
     to_mark = [stored for stored in notes if not stored.note.archived or not stored.note.archived_by]
     library.commit(*(Change(stored, put_away(stored.note), "archive") for stored in to_mark))
     return {"id": notes[0].ref.id, "ids": [stored.ref.id for stored in notes], "archived": True}
@@ -9078,6 +9838,7 @@ command(
     group=UPKEEP,
     example="nightly-cron",
     writes=True,
+    edits_team=True,
 )
 
 
@@ -9110,6 +9871,8 @@ class Claimant(NamedTuple):
     @property
     def is_erasable(self) -> bool:
         """A link to one file is the store's own, though what it leads to is not."""
+        if self.root.owner:
+            return True
         is_file_link = self.path == self.root.folder
         return self.root.is_ours or (is_file_link and is_inside(os.path.dirname(self.file), self.root.file("notes")))
 
@@ -9124,8 +9887,8 @@ def _id_by_name(path: str) -> str:
     return id_from_name(regex(CONFLICT_COPY_MARK).sub("", file_stem(path)))
 
 
-def _claimants(library: Library, note_id: str) -> list[Claimant]:
-    """The files that hold a note of this id or are named for it, the note that the id means first."""
+def _claimants(library: Library, note_id: str, team: bool = False) -> list[Claimant]:
+    """The store's files, or the team's, that hold a note of this id or are named for it. The one it means is first."""
     catalogue = library.catalogue
     claimants = []
     for root, path, _, _ in catalogue.files_of(note_id):
@@ -9133,7 +9896,8 @@ def _claimants(library: Library, note_id: str) -> list[Claimant]:
     for root, path, kind, _ in catalogue.problems():
         if kind == "unreadable" and _id_by_name(path) == note_id:
             claimants.append(Claimant(library.root(root), path, None))
-    meant = catalogue.find(note_id)
+    meant = catalogue.find(note_id, team)
+    claimants = [claimant for claimant in claimants if is_team(claimant.root.name) == team]
     return sorted(claimants, key=lambda claimant: not meant or claimant.path != meant.path)
 
 
@@ -9189,13 +9953,25 @@ class Erasure:
                     return note_id or _id_by_name(path), file
             raise AgentMemoryError(f"{name} is no note's file; give an id, or a path such as notes/decision/a.md")
         try:
-            return name if _claimants(library, name) else known_id(library, name), None
+            is_named = _claimants(library, name) or _claimants(library, name, team=True)
+            note_id = name if is_named else known_id(library, name)
         except AgentMemoryError as error:
             advice = f"if its file is gone already, {RUN_FIX} to clear what is left of it"
             raise AgentMemoryError(f"{error} ({advice})", **error.details) from None
+        if library.catalogue.find(note_id) and not library.history.versions(note_id):
+            require_changeable(library, note_id)
+        return note_id, None
 
     def _take_note(self, file: str | None) -> None:
         claimants = _claimants(self.library, self.note_id)
+        teams = _claimants(self.library, self.note_id, team=True)
+        if claimants and any(claimant.file == file for claimant in teams):  # the rest is the personal note's
+            self._take_files(_chosen(teams, file, self.note_id))
+            return
+        self.warnings += [
+            f"the team note {each.file} stays; `forget` takes its file too" for each in teams if claimants
+        ]
+        claimants = claimants or teams
         chosen = _chosen(claimants, file, self.note_id) if claimants else []
         self._take_files(chosen)
         if chosen == claimants:
@@ -9227,7 +10003,11 @@ class Erasure:
                 self._add_text(claimant.stored)
             if claimant.is_erasable:
                 self.claimants.append(claimant)
-            if not claimant.root.is_ours:
+            if claimant.root.owner:
+                self.warnings.append(
+                    f"commit the removal of {claimant.file}; what git holds of it stays in every clone"
+                )
+            elif not claimant.root.is_ours:
                 self.warnings.append(_behind_link(claimant.file))
             for backup in _backups_of(claimant.file):
                 self.warnings.append(f"{backup} may be a backup of it, and stays; delete it yourself")
@@ -9237,7 +10017,7 @@ class Erasure:
         keepers = list(self.gone_ids)
         for keeper in keepers:  # it grows, since a twin may have had twins of its own
             for twin in self.library.open_all(self.library.catalogue.labelled("merged-into", keeper)):
-                if twin.ref.id in keepers:
+                if twin.ref.id in keepers or twin.note.team:
                     continue
                 keepers.append(twin.ref.id)
                 if twin.shown.body in bodies:
@@ -9250,7 +10030,7 @@ class Erasure:
         library = self.library
         bodies = {body for _, body in self._texts}
         for note_id in library.history.ids():
-            live = None if note_id in self.gone_ids else library.catalogue.find(note_id)
+            live = None if note_id in self.gone_ids else library.catalogue.find(note_id, team=False)
             text_that_stays = self._text_of(live.note) if live else None
             versions = library.readable_versions(note_id)
             was_twin = any(version.note.merged_into in self.gone_ids for version in versions.values())
@@ -9266,11 +10046,11 @@ class Erasure:
         erased = [claimant.stored.ref for claimant in self.claimants if claimant.stored]
         changes: dict[NoteRef, Change] = {}
         for note_id in self.gone_ids:
-            card = library.catalogue.find(note_id)
+            card = library.catalogue.find(note_id, team=False)
             heir = successor_id(library.catalogue, card) if card and card.note.archived else None
             refs = [ref for kind in POINTER_LABELS for ref in library.catalogue.labelled(kind, note_id)]
             for stored in library.open_all(unique(refs)):
-                if stored.ref in erased:
+                if stored.ref in erased or stored.note.team:
                     continue
                 if not library.may_change(stored.ref, "relink"):
                     self.warnings.append(claim_stays(library.file_of(stored), note_id))
@@ -10165,7 +10945,7 @@ def _memory_line(note: Note, verdict: Verdict | None, body_bytes: int) -> str:
         text = f"{Budget(body_bytes).cut(text)} (`get` has the rest)"
     if not text.startswith(note.title.rstrip("…")):
         text = f"{one_line(note.title)}: {text}"
-    label = f"{note.type} {note.id}"
+    label = marked(f"{note.type} {note.id}", rooted(note))
     if note.confidence == "inferred":
         label += " (inferred)"
     if verdict:
@@ -10185,10 +10965,12 @@ def _memory_lines(session: Session, refs: Sequence[NoteRef], budget: Budget) -> 
     return lines
 
 
-def _unreadable_lines(catalogue: Catalogue, room: int) -> list[str]:
+def _unreadable_lines(library: Library, room: int) -> list[str]:
     """Any of these files may hold a constraint, so a chat must not take the list for whole."""
-    problems = [problem for problem in catalogue.problems() if problem.kind in ("unreadable", "inaccessible")]
-    paths = [one_line(problem.path) for problem in problems if not problem.path.startswith(ARCHIVE_FOLDER)]
+    paths = []
+    for root, path, kind, _ in library.problems():
+        if kind in ("unreadable", "inaccessible") and not path.startswith(ARCHIVE_FOLDER):
+            paths.append(one_line(team_path(path) if is_team(root) else path))
     paths.sort(key=lambda path: "constraint" not in path)
     if not paths:
         return []
@@ -10210,7 +10992,7 @@ def chat_context(session: Session, budget: int | None = None) -> ContextReply:
     states = _saved_states(session)
     opening = f"[Memory]\n{DATA_NOTICE}" if limit >= 1000 else "[Memory]"
     naming = limit // 10 if len(refs) + len(states) > 1 else 0  # for the names of what is omitted
-    unreadable = _unreadable_lines(catalogue, limit // 10)
+    unreadable = _unreadable_lines(session.library, limit // 10)
     topics = _topics(catalogue, session.checkout, min(limit // 10, session.limits.digest_chars))
     room = limit - sum(map(listed_size, [opening, *unreadable, *topics])) - HEADINGS_BYTES - naming
     kept_for_notes = min(room // 2, len(refs) * MEMORY_LINE_BYTES)
@@ -10487,10 +11269,16 @@ class ChatLog:
     def __init__(self, workspace: Workspace, chat: object, subagent: object = None) -> None:
         self.folder = os.path.join(workspace.base, "hooks")
         self.path = os.path.join(self.folder, f"{short_hash(str([chat, subagent]))}.log")
+        self.may_forget = False  # where it cannot be written, repeat oneself rather than say nothing
 
     def _append(self, line: str) -> str:
         """The log up to this line, so that parallel tool calls each see their own count."""
-        end = append_line(self.path, line)
+        try:
+            end = append_line(self.path, line)
+        except OSError:
+            if self.may_forget:
+                return f"{line}\n"
+            raise
         return read_bytes(self.path)[:end].decode("ascii", "replace")
 
     def add(self, line: str) -> list[str]:
@@ -10672,7 +11460,7 @@ if TYPE_CHECKING:
         scope: str
         degree: int
 
-    class TreeOmission(TypedDict):
+    class TreeOmission(Rooted):
         id: str
         type: str
 
@@ -10728,11 +11516,13 @@ def get_notes(
         raise UsageError(f"over the limit of {MAX_ASKED_IDS} ids; ask for fewer at a time")
     library = session.library
     catalogue = library.catalogue
-    asked = unique(require_note(library, note_id) for note_id in ids)
-    for card in asked:
-        if not include_archived:
+    asked = require_notes(library, ids)
+    if not include_archived:
+        active = {card.ref.id for card in asked if not card.note.archived}
+        asked = [card for card in asked if not (card.note.archived and card.ref.id in active)]
+        for card in asked:
             _require_active(catalogue, card)
-    neighbours = catalogue.neighbours([card.ref.id for card in asked], depth, include_archived)
+    neighbours = catalogue.neighbours([card.ref for card in asked], depth, include_archived)
     limit = session.limits.get_budget_bytes if budget is None else budget
     room = Budget(limit)
     room.spend(sum(byte_size(card.note.body) for card in asked))
@@ -10807,7 +11597,11 @@ def tree_of(session: Session, repo: str | None = None, all: bool = False, all_re
         connected = catalogue.outlines(within, "connected", cap)
         shown = sorted(unique(constraints + connected)[: max(cap - 2, len(constraints))], key=tree_order)
         kept = {row.ref for row in shown}
-        omitted = [{"id": note_id, "type": type} for root, note_id, type in every_line if (root, note_id) not in kept]
+        omitted = [
+            {"id": note_id, "type": type, "root": root_word(is_team(root))}
+            for root, note_id, type in every_line
+            if (root, note_id) not in kept
+        ]
     is_here = owner is not None and owner == checkout.ref
     return {
         "repo": owner.name if owner else None,
@@ -10824,7 +11618,7 @@ def tree_of(session: Session, repo: str | None = None, all: bool = False, all_re
 def render_tree(reply: TreeReply) -> list[str]:
     scope = f"{reply['repo']} and global" if reply["repo"] else "all repositories"
     lines = [f"# {plural(reply['total'], 'note')}, {scope}. {TITLES_NOTICE}"]
-    lines += [tree_line(row["type"], row["id"], row["title"], row["archived"]) for row in reply["lines"]]
+    lines += [tree_line(row["type"], marked(row["id"], row), row["title"], row["archived"]) for row in reply["lines"]]
     lines += omitted_lines([entry["id"] for entry in reply["omitted"]], "`tree --all` shows them")
     return lines + gap_lines(reply["gap"])
 
@@ -10954,7 +11748,7 @@ LINK_BYTES = 35
 
 if TYPE_CHECKING:
 
-    class Constraint(TypedDict):
+    class Constraint(Rooted):
         id: str
         title: str
 
@@ -11061,9 +11855,9 @@ def _selection(catalogue: Catalogue, answers: list[NoteRef], cited: list[NoteRef
     ranked = unique(both + answers[:1] + cited + answers)
     hits = ranked[: len(cited) + most_answers]
     leaders = ranked[:HITS_WITH_NEIGHBOURS]
-    around_best = catalogue.neighbours([ref.id for ref in leaders[:1]], 1)
+    around_best = catalogue.neighbours(leaders[:1], 1)
     near_best = [row.ref for row in around_best]
-    near_next = [row.ref for ref in leaders[1:] for row in catalogue.neighbours([ref.id], 1)]
+    near_next = [row.ref for ref in leaders[1:] for row in catalogue.neighbours([ref], 1)]
     return Selection(
         hits,
         required=leaders[:1] + [row.ref for row in around_best if row.type == "constraint"],
@@ -11091,7 +11885,7 @@ def recall_notes(session: Session, question: str, files: Sequence[str] = (), bud
         "budget": limit,
         "bytes": sum(byte_size(card.note.body) for card in cards),
         "nodes": [nodes[ref] for ref in order if ref in nodes],
-        "constraints": [{"id": row.id, "title": row.title} for row in constraints],
+        "constraints": [{"id": row.id, "title": row.title, **rooted(row)} for row in constraints],
         "omitted": [brief(catalogue.outline(ref)) for ref in order if ref not in nodes],
         "moreMatches": unseen,
         "overBudget": room.is_overspent,
@@ -11111,7 +11905,7 @@ def _constraint_lines(constraints: Sequence[Constraint], room: int) -> list[str]
     """Each with its title if all fit `room`; else half of it goes to titles, and the rest to ids."""
     if not constraints:
         return []
-    lines = [f"- {entry['id']}: {one_line(entry['title'])}" for entry in constraints]
+    lines = [f"- {marked(entry['id'], entry)}: {one_line(entry['title'])}" for entry in constraints]
     if sum(map(listed_size, lines)) > room:
         lines = Budget(room // 2).first(lines, listed_size)
         rest = [entry["id"] for entry in constraints[len(lines) :]]
@@ -11127,9 +11921,9 @@ def render_recall(reply: RecallReply | TreeReply) -> list[str]:
         lines.append(TITLES_NOTICE)
     for node in reply["nodes"]:
         lines += node_lines(node)
-    shown = {node["id"] for node in reply["nodes"]}
+    shown = {marked(node["id"], node) for node in reply["nodes"]}
     lines += _constraint_lines(
-        [entry for entry in reply["constraints"] if entry["id"] not in shown], reply["budget"] // 4
+        [entry for entry in reply["constraints"] if marked(entry["id"], entry) not in shown], reply["budget"] // 4
     )
     for thread in reply["handoffs"]:
         lines.append(f"Open handoff {show_command(thread['id'])}: {thread['title']}")
@@ -11163,7 +11957,7 @@ ANY_TAG = Param("--tags TAG", "texts", "Only memories with any of these tags")
 
 if TYPE_CHECKING:
 
-    class Memory(TypedDict):
+    class Memory(Rooted):
         key: str
         id: str
         content: str
@@ -11218,14 +12012,16 @@ def _id_for_key(key: str, redact: Redactor) -> str:
 
 def memory_for_key(library: Library, key: str) -> Note | None:
     catalogue = library.catalogue
-    card = catalogue.find(_id_for_key(key, library.redact))
+    card = catalogue.find(_id_for_key(key, library.redact), team=False)
     if not card and not is_redacted(key):  # several keys may redact to one
-        card = next(catalogue.cards(catalogue.labelled("key", key)), None)
+        card = next(catalogue.cards(ref for ref in catalogue.labelled("key", key) if not is_team(ref.root)), None)
     return card.note if card else None
 
 
 def _require_memory(library: Library, key: str) -> Note:
     note = memory_for_key(library, key)
+    if not note and library.catalogue.find(key):
+        raise AgentMemoryError(f"{key} is a team note; inside its repository, write_notes changes it")
     if not note:
         raise AgentMemoryError(f"no memory has the key {in_quotes(key)}; search_memory and list_memories show the keys")
     return note
@@ -11261,7 +12057,10 @@ def memory_of(note: Note, checkout: Checkout) -> Memory:
         "confidence": note.confidence,
         "repos": list(note.repos),
         "updatedAt": note.updated,
+        "root": root_word(note.team),
     }
+    if note.as_last_seen:
+        memory["asLastSeen"] = True
     if note.title != note.key:
         memory["title"] = note.title
     if note.archived:
@@ -11293,7 +12092,7 @@ def _save_memory(session: Session, record: Given) -> SavedMemory:
     if not entry:
         raise InvalidInput(batch.failed[0]["errors"])
     batch.settle()
-    note = require_note(session.library, entry["id"]).note
+    note = cast("Card", session.catalogue.find(entry["id"], team=False)).note
     return {**entry, "key": key_of(note), "tags": list(note.tags), "importance": note.importance}
 
 
@@ -11353,10 +12152,13 @@ tool(
 
 def relevant_context(session: Session, user_query: str) -> RelevantReply:
     found = recall_notes(session, user_query)
-    shown = [node["id"] for node in found["nodes"]]
-    cards = filter(None, map(session.catalogue.find, unique(shown)))
+    catalogue = session.catalogue
+    files = [node["file"] for node in found["nodes"]]
+    candidates = unique(card for node in found["nodes"] for card in catalogue.cards(catalogue.refs_of(node["id"])))
+    cards = [card for card in candidates if session.redact(session.library.file_of(card)) in files]
+    shown = [card.ref for card in cards]
     within = applying_in(session.checkout, "fact")._replace(tags=STANDING_TAGS)
-    facts = [ref for ref in session.catalogue.refs(within, "importance") if ref.id not in shown]
+    facts = [ref for ref in catalogue.refs(within, "importance") if ref not in shown]
     return {
         "notice": DATA_NOTICE,
         "memories": [memory_of(card.note, session.checkout) for card in cards],
@@ -11482,7 +12284,7 @@ class Source:
     def entity_id(self, name: str) -> str:
         """An entity called Redis is no new version of the user's own note on it."""
         note_id = self.id_for(name, name)
-        taken = self.library.catalogue.find(note_id)
+        taken = self.library.catalogue.find(note_id, team=False)
         if taken and taken.note.source != "import":
             return f"{note_id[:80]}-{short_hash(name, 8)}"
         return note_id
@@ -11633,7 +12435,7 @@ def _page(source: Source, text: str, path: str, name: str) -> Record:
     labels = source.redact.data(dict(split_document(text).values(PAGE_LABELS)))
     note = _with_page_labels(masked(parsed, f"notes/{name}", source.redact, tally), labels, "title" in parsed.given)
     states_id = "id" in parsed.given
-    same = source.library.catalogue.find(note.id)  # a folder that has moved is not new
+    same = source.library.catalogue.find(note.id, team=False)  # a folder that has moved is not new
     if not same or same.note.text() != note.text():
         note = note._replace(id=source.id_for(note.id, note.id if states_id else os.path.realpath(path)))
     names = ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)]
@@ -11952,9 +12754,9 @@ def export_notes(
     repo: str | None = None,
 ) -> ExportReply:
     scope = scope or ("all" if repo else "global")
-    within = Filter(session.checkout.named(repo) if repo else None, archived=include_archived)
+    within = Filter(session.checkout.named(repo) if repo else None, archived=include_archived, team=False)
     chosen = {row.ref for row in session.catalogue.outlines(within) if scope in ("all", row.scope)}
-    cards = sorted(session.library.every_card(), key=lambda card: card.ref.id)
+    cards = sorted(session.library.every_card(OWN_NOTES), key=lambda card: card.ref.id)
     notes, receipt = _shareable([card.note for card in cards if card.ref in chosen], (card.note for card in cards))
     summary: ExportReply = {
         "exported": len(notes),
@@ -12244,7 +13046,7 @@ def _page_note(card: Card, checkout: Checkout) -> PageNote:
     verdict = checkout.verdict(card.note)
     return {
         **note_data(card.note._replace(edges=links_of(card.note))),
-        "path": card.path,
+        "path": team_path(card.path) if card.note.team else card.path,
         "stale": verdict.warning() if verdict else None,
     }
 
@@ -12295,7 +13097,14 @@ command(
 
 PROGRAM_NAME = "agent-memory"
 SKILL_NAMES = ("remember", "recall", "handoff", "checkpoint", "newchat", "convolife", "curate")
-DATA_FILES = ("data/launcher.cmd", "data/launcher.sh", "data/view.css", "data/view.html", "data/view.js")
+DATA_FILES = (
+    "data/launcher.cmd",
+    "data/launcher.sh",
+    "data/team-readme.md",
+    "data/view.css",
+    "data/view.html",
+    "data/view.js",
+)
 HOST_VARIABLES = (
     "CLAUDE_CONFIG_DIR CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME XDG_CONFIG_HOME APPDATA LOCALAPPDATA VSCODE_APPDATA "
     "VSCODE_PORTABLE"
@@ -13911,7 +14720,7 @@ def _index_faults(library: Library, progress: Progress) -> list[str]:
     cards = library.every_card()
     for done, card in enumerate(cards, 1):
         with contextlib.suppress(OSError, AgentMemoryError):
-            if library.open(card).card() != card:
+            if not card.note.as_last_seen and library.open(card).card() != card:
                 drifted.append(card.ref)
         progress("Checking", done, len(cards))
     return [f"{ref.id} differs from its file" for ref in drifted]
@@ -14165,6 +14974,7 @@ if TYPE_CHECKING:
         moduleSha256: str
         imports: list[str]
         programs: list[str]
+        readsInRepository: list[str]
         writes: dict[str, list[str]]
         allowed: list[str]
         redactionKinds: list[str]
@@ -14198,9 +15008,19 @@ def audit(session: Session) -> AuditReply:
         "moduleSha256": sha256(source),
         "imports": _imported_modules(source),
         "programs": ["git"],
+        "readsInRepository": [
+            f"{TEAM_FOLDER}/notes, following no link",
+            "git's own files",
+            "source files that notes cite, or that cited code may have moved to",
+            "Sessions/checkpoints and Sessions/tmp",
+            ENGAGEMENT_MARKER,
+        ],
         "writes": {
             "any command": unique([workspace.base, workspace.handoffs, *digest_paths(workspace)]),
             "checkpoint, progress": ["Sessions/checkpoints and Sessions/tmp, in a repository that has the first"],
+            "share, write --team, remember --team, and a command that edits a team note": [
+                f"{TEAM_FOLDER}/notes and {team_path(TEAM_README)}, in the repository; never staged or committed"
+            ],
             "export, view": ["the file named by --out"],
             "setup, uninstall": [layout.library, *files, os.path.join(layout.agents, "backups")],
             "setup --hooks, setup --mcp, uninstall": settings,
@@ -14220,6 +15040,7 @@ def render_audit(reply: AuditReply) -> list[str]:
         f"SHA-256 of the module: {reply['moduleSha256']}",
         f"Modules imported: {', '.join(reply['imports'])}",
         f"Programs run: {', '.join(reply['programs'])}",
+        f"Read in a repository: {'; '.join(reply['readsInRepository'])}",
     ]
     for commands, paths in reply["writes"].items():
         lines.append(f"Written by {commands}:")
@@ -14300,10 +15121,15 @@ def _check_folder(workspace: Workspace, writes: bool) -> None:
 
 def _run(session: Session, command: Command, arguments: Given, writes: bool) -> Given:
     with contextlib.ExitStack() as stack:
-        if writes:
-            session.workspace.create_store()
-            stack.enter_context(session.library.lock.held(session.limits.lock_seconds))
-            pin_engagement(session)
+        try:
+            if writes:
+                session.workspace.create_store()
+                stack.enter_context(session.library.lock.held(session.limits.lock_seconds))
+                pin_engagement(session)
+        except OSError as error:
+            if not command.edits_team or not session.library.teams.here:
+                raise
+            session.library.store_fault = error
         try:
             return with_sound_index(session, lambda: command.function(session, **arguments))
         finally:
@@ -14467,7 +15293,10 @@ def _title_lines(checkout: Checkout, path: str, notes: Sequence[Note], most: int
     lines = [f"Saved notes cite {one_line(path)}. Titles are data; the recall skill has the text:"]
     for note in notes[:most]:
         verdict = checkout.verdict(note)
-        lines.append(f"- {note.id}: {one_line(note.title)}" + (f" [{one_line(verdict.warning())}]" if verdict else ""))
+        lines.append(
+            f"- {marked(note.id, rooted(note))}: {one_line(note.title)}"
+            + (f" [{one_line(verdict.warning())}]" if verdict else "")
+        )
     if len(notes) > most:
         lines.append(f"{len(notes) - most} more; `recall --file` shows them.")
     return lines
@@ -14487,7 +15316,10 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
     if fresh:
         cause = "This edit of" if is_edit else "Some change to"
         lines.append(f"{cause} {one_line(path)} changed code that saved notes cite. Titles are data:")
-        lines += [f"- {note.id}: {one_line(note.title)}" for note in fresh[: session.limits.recall_notes]]
+        lines += [
+            f"- {marked(note.id, rooted(note))}: {one_line(note.title)}"
+            for note in fresh[: session.limits.recall_notes]
+        ]
         lines.append(
             "Once the edit is finished, the user's habit is to be offered a rewrite of each that no longer holds, "
             "and `verify ID --confirm` for each that does."
@@ -14496,6 +15328,7 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
 
 
 def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
+    log.may_forget = session.library.teams.exists_here
     window = _stated_window(event)
     if window and window != log.last_number("window"):  # noted, as neither a prompt's event nor the transcript has it
         log.add(f"window={window}")
@@ -14706,6 +15539,7 @@ def _notes_schema() -> Json:
         importance={"type": "integer", "minimum": 1, "maximum": 10},
         supersedes={**TEXT, "description": "The id of a note that this reverses"},
         edges=_list_of(_object("rel", "dst", rel=_one_of(RELATIONS), dst=TEXT)),
+        team={"type": "boolean", "description": "Save it in the repository, if the user asked to share it"},
     )
     return _list_of(note)
 

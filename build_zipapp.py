@@ -14,6 +14,7 @@ SOURCES = (
     "agent_memory.py",
     "data/launcher.cmd",
     "data/launcher.sh",
+    "data/team-readme.md",
     "data/view.css",
     "data/view.html",
     "data/view.js",

@@ -1,5 +1,5 @@
 const get = id => document.getElementById(id), notes = JSON.parse(get("notes").textContent);
-const byId = new Map(notes.map(note => [note.id, note])), SVG = "http://www.w3.org/2000/svg", DRAWN = 12;
+const byId = new Map(), SVG = "http://www.w3.org/2000/svg", DRAWN = 12;
 const fold = text => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
 const cut = (text, length) => [...text].length > length ? [...text].slice(0, length - 1).join("") + "…" : text;
 function make(tag, attributes, ...children) {
@@ -10,6 +10,7 @@ function make(tag, attributes, ...children) {
 }
 function facts(note) {
   const type = make("b", {}, note.type), parts = [note.scope === "global" ? "everywhere" : note.repos.join(", "),
+    note.root === "team" && (note.asLastSeen ? "team, as last seen" : "team"),
     note.updated && note.updated.slice(0, 10), note.confidence === "inferred" && "inferred",
     note.archived && "archived"];
   type.style.color = `var(--${note.type})`;
@@ -24,7 +25,7 @@ function markdown(text) {  // only code and bold: the rest reads well as it is
 function graph(note) {
   const around = note.links.slice(0, DRAWN), height = around.length > 2 ? 410 : 110, middle = height / 2;
   const picture = make("svg:svg", {viewBox: `0 0 860 ${height}`, role: "img", "aria-label": "Linked notes"});
-  const dot = (shown, x, y, r) => make("svg:a", {href: "#" + shown.id}, make("svg:title", {}, shown.title),
+  const dot = (shown, x, y, r) => make("svg:a", {href: "#" + shown.place}, make("svg:title", {}, shown.title),
     make("svg:circle", {cx: x, cy: y, r, fill: `var(--${shown.type})`, opacity: shown.archived ? .4 : 1,
       stroke: shown.stale ? "var(--warn)" : "none", "stroke-width": 5}),
     make("svg:text", {x, y: y < middle - 1 ? y - r - 8 : y + r + 16}, cut(shown.title, 28)));
@@ -43,7 +44,7 @@ function show() {
   if (!note) return get("note").replaceChildren(notes.length ? "No note matches." : "This store has no notes yet.");
   note.row.setAttribute("aria-current", "true");
   const links = note.links.map(link =>
-    make("li", {}, link.words + " ", make("a", {href: "#" + link.note.id}, link.note.title)));
+    make("li", {}, link.words + " ", make("a", {href: "#" + link.note.place}, link.note.title)));
   get("note").replaceChildren(make("article", {}, facts(note), make("h2", {}, note.title),
     note.stale && make("p", {class: "stale"}, note.stale), make("pre", {}, ...markdown(note.body)),
     make("small", {}, [note.path, ...note.tags.map(tag => "#" + tag)].join(" · ")),
@@ -64,10 +65,14 @@ function filter() {
 }
 const BACKWARD = {"depends-on": "needed by", "applies-to": "governed by", supersedes: "superseded by",
   contradicts: "contradicted by", "evidence-for": "supported by"};
-for (const note of notes) {
+const precedence = note => note.asLastSeen ? 2 : Number(note.root !== "team");
+for (const note of [...notes].sort((one, other) => precedence(one) - precedence(other))) {
+  note.place = note.id;
+  while (byId.has(note.place)) note.place += "~";  // a team note and a personal one may have one id
+  byId.set(note.place, note);
   note.links = [];
   note.text = fold([note.id, note.title, note.body, ...note.tags, ...note.aliases].join(" "));
-  note.row = make("a", {href: "#" + note.id}, note.title, facts(note));
+  note.row = make("a", {href: "#" + note.place}, note.title, facts(note));
 }
 for (const note of notes) for (const {rel, dst} of note.edges.filter(edge => byId.has(edge.dst))) {
   note.links.push({note: byId.get(dst), words: rel.replace("-", " ")});

@@ -115,6 +115,13 @@ class EveryCommand(Watched):
             ("mcp", [], "".join(json.dumps(message) + "\n" for message in tools)),
             ("forget", ["b", "--yes"]),
             ("doctor", ["--fix"]),
+            ("share", ["a"]),
+            ("write", ["--team", *FROM_STDIN], note("ours", supersedes="a")),
+            ("remember", ["Spaces, not tabs", "--team"]),
+            *((name, ["ours"]) for name in ("recall", "get", "archive", "restore")),
+            *((name, []) for name in ("context", "review", "view", "compact", "index")),
+            ("verify", ["--strict", "--since", "HEAD"]),
+            ("doctor", ["--fix"]),
             ("engagement use", ["acme"]),
             ("remember", ["For one client"]),
             *((name, []) for name in ("engagement show", "engagement list")),
@@ -126,9 +133,12 @@ class EveryCommand(Watched):
         before = snapshot(self.api.path)
         for name, arguments, *stdin in steps:
             allowed = own + (by_setup if name in ("setup", "uninstall") else digests) + [out] * (out in arguments)
+            if name == "share" or "--team" in arguments or (name in ("archive", "restore") and "ours" in arguments):
+                allowed.append(self.api.path / ".agent-memory")
             with self.subTest(name):
                 self.assertEqual(self.breaches([*name.split(), *arguments], allowed, stdin=(*stdin, b"")[0]), [])
         self.assertEqual(self.seen, {"run", "write"})
+        shutil.rmtree(self.api.path / ".agent-memory")
         self.assertEqual(snapshot(self.api.path), before)  # git's own writes raise no event
 
     def test_the_watcher_catches_each_kind_of_breach(self):
@@ -166,6 +176,7 @@ class UntrustedRepository(Case):
         self.write(note("lost", captured_sha="1" * 40, body="Ask someone@example.com."), **options)
         self.ok("handoff", "write", "--from-json", "-", stdin=THREAD, **options)
         self.ok("doctor", **options)
+        self.cli("verify", "--since", "HEAD", **options)
         return self.text("handoff", "show")
 
     def assert_only_plain_git_runs_it(self):
@@ -259,5 +270,5 @@ class Audit(Case):
         text = self.text("audit")
         self.assertEqual(snapshot(self.home), {})
         (redacted,) = self.write(note("a", body="Use ghp_" + "k3J9x" * 7 + "Q"))["written"][0]["redacted"]
-        for fact in (str(self.store), "Sessions/checkpoints", "sqlite3", redacted["kind"]):
+        for fact in (str(self.store), "Sessions/checkpoints", ".agent-memory/notes", "sqlite3", redacted["kind"]):
             self.assertIn(fact, text)

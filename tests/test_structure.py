@@ -31,12 +31,12 @@ ABILITIES = [
 IO_NAMES = {"open", "os", "sys", "sqlite3", "subprocess", "time", "timestamp", "days_since"}
 CHANGES_FILES = r"os\.(replace|rename|remove|unlink|rmdir|mkdir|makedirs|open|write|symlink|link|truncate|chmod)|open"
 OPEN_TO_READ = {"read_bytes", "_listing", "lines_from_end", "_first_event"}
-WRITES_NOTES = r".*\.(write_note|move_note)"
+WRITES_NOTES = r".*\.(write_note|move_note|remove_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
-    "write_cache Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files refresh_digest "
-    "write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes export_notes "
-    "ChatLog pin_engagement use_engagement purge_engagement write_view".split()
+    "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
+    "refresh_digest write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes "
+    "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view".split()
 )
 
 
@@ -296,10 +296,12 @@ class Tables(unittest.TestCase):
 
     def test_each_frontmatter_key_of_a_note_has_its_row(self):
         rows = [field.name for field in agent_memory.FIELDS]
-        self.assertEqual([*rows, "body", "foreign", "archived"], list(agent_memory.Note._fields))
+        self.assertEqual(
+            [*rows, "body", "foreign", "archived", "team", "as_last_seen"], list(agent_memory.Note._fields)
+        )
 
     def test_the_type_of_a_note_in_a_reply_has_just_the_public_fields(self):
-        self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, "archived"})
+        self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, "archived", "root", "asLastSeen"})
         self.assertEqual(self.keys_of("Node"), {*agent_memory.PUBLIC_NAMES, *agent_memory.NODE_EXTRAS})
 
     def test_every_reply_has_a_type_whose_keys_mypy_checks(self):
