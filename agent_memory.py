@@ -9249,13 +9249,22 @@ def merge_base(repository: Repository, revision: str) -> str:
         return base
     if not find_git(repository.root):
         raise AgentMemoryError("--since needs git, which is not on PATH; install it, or leave --since out")
-    remote, slash, branch = revision.partition("/")
-    fetched = shell_word(f"+{branch}:refs/remotes/{revision}" if slash else f"{revision}")
-    depth = "--unshallow " if repository.is_shallow else ""
+    depth = ["--unshallow"] if repository.is_shallow else []
+    fetch = " ".join(map(shell_word, ["git", "fetch", *depth, *_to_fetch(revision)]))
     raise AgentMemoryError(
-        f"git finds no merge base of HEAD and {revision} here. Check the name, or fetch the history of both: "
-        f"git fetch {depth}{shell_word(remote) if slash else 'origin'} {fetched}"
+        f"git finds no merge base of HEAD and {revision} here. Check the name, or fetch the history of both: {fetch}"
     )
+
+
+def _to_fetch(revision: str) -> list[str]:
+    """The remote and the refspec that make a revision known in a clone of one branch."""
+    name = regex(r"[~^@]").split(revision)[0]
+    remote, _, branch = name.partition("/")
+    if branch:
+        return [remote, f"+{branch}:refs/remotes/{name}"]
+    if name in ("", "HEAD") or name.startswith("-"):
+        return ["origin"]
+    return ["origin", name if regex(r"[0-9a-f]{40,64}").fullmatch(name) else f"{name}:{name}"]
 
 
 class Difference:

@@ -12,6 +12,8 @@ def example(schema):
         return {name: example(part) for name, part in parts.items()}
     if schema["type"] == "array":
         return [example(schema["items"])]
+    if schema["type"] == "boolean":
+        return False
     return schema.get("enum", [schema.get("minimum", "text")])[0]
 
 
@@ -28,6 +30,7 @@ class Schemas(Served):
         reply = self.server.call("write_handoff", handoff=handoff, folder=str(self.cwd))
         self.assertEqual(reply["warnings"], [])
         node = self.node("a")
+        node["team"] = node["root"] == "team"
         self.assertEqual({name: node[name] for name in sent}, sent)
 
 

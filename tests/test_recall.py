@@ -42,7 +42,8 @@ class Answers(Case):
         reply = self.ok("recall", "zorblax", cwd=api)
         self.assertEqual(reply["nodes"], [])
         self.assertCountEqual(
-            reply["constraints"], [{"id": id, "title": f"Title of {id}"} for id in ("ours", "everywhere")]
+            reply["constraints"],
+            [{"id": id, "title": f"Title of {id}", "root": "personal"} for id in ("ours", "everywhere")],
         )
         self.assertRegex(self.text("recall", "zorblax", cwd=api), r"(?s)No note matches.*ours: Title of ours")
 

@@ -1,8 +1,9 @@
 """`verify --strict`, `--since` and `--format github`, as a pull request's check runs them."""
 
+import re
 import shlex
 
-from support import note, put, read
+from support import ROOT, note, put, read
 from team_support import EDITED, SECRET, SOURCE, Person, Team
 
 SINCE = ("verify", "--strict", "--since", "origin/main")
@@ -80,10 +81,23 @@ class Gate(Team):
     def test_since_says_what_to_fetch_and_that_works(self):
         self.author.git("checkout", "-qb", "work")
         self.author.push({"src/a.py": EDITED})
-        runner = Person(self.remote, "ci", "--depth", "1", "--branch", "work")
-        runner.git(*shlex.split(runner.refused(*SINCE)["error"].partition(": git ")[2]))
-        self.assertEqual(runner.refused(*SINCE)["failures"][0]["id"], "queue")
+        for revision in ("origin/main", "main", "HEAD^1", self.author.git("rev-parse", "main")):
+            runner = Person(self.remote, "ci", "--depth", "1", "--branch", "work")
+            check = ("verify", "--strict", "--since", revision)
+            runner.git(*shlex.split(runner.refused(*check)["error"].partition(": git ")[2]))
+            self.assertEqual(runner.refused(*check)["failures"][0]["id"], "queue")
         self.assertIn("no merge base", runner.refused("verify", "--since=--all")["error"])
+
+    def test_the_manuals_workflow_checks_the_merge_of_a_pull_request(self):
+        depth, command = re.search(r"fetch-depth: (\d+)\n.*\.pyz (.+)", read(ROOT / "docs" / "teams.md")).groups()
+        for branch, text, code in (("beside", SOURCE.replace("(18)", "(0)"), 0), ("breaks", EDITED, 1)):
+            self.author.git("checkout", "-qb", branch, "main")
+            self.author.clone.commit({"src/a.py": text})
+            self.author.git("checkout", "-qb", f"merge-{branch}", "main")
+            self.author.git("merge", "-q", "--no-ff", "--no-edit", branch)
+            self.author.git("push", "-q", "origin", "HEAD")
+            result = Person(self.remote, "ci", "--depth", depth, "--branch", f"merge-{branch}").pyz(*command.split())
+            self.assertEqual((result.code, result.out.count("::error file=src/a.py,line=20")), (code, code), result)
 
     def test_a_note_cannot_write_a_workflow_command(self):
         self.mate.type_in("fact/a,b.md", "See src/a.py:3.", 'title: "100%0A::error::x\\n::stop-commands::x"\n')

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from support import PYZ, Sandbox, note, put, remove_tree
+from support import PYZ, Repo, Sandbox, note, put, remove_tree
 
 import agent_memory
 
@@ -132,6 +132,27 @@ class Bench(Sandbox):
         self.row("recall", ["recall", QUESTION], runs)
         self.row("review", ["review"], 3)
 
+    def team_rows(self, runs):
+        """As many team notes again, which are taken away afterwards."""
+        rng, folder = random.Random("team"), self.cwd.path / ".agent-memory"
+        seeded = [seeded_note(rng, number, self.size, [None]) for number in range(self.size, 2 * self.size)]
+        fields = ("id", "type", "title", "body", "edges")
+        self.write(*({**agent_memory.data_of(each, fields), "team": True} for each in seeded))
+        self.row("recall, with team", ["recall", QUESTION], runs)
+        self.row(
+            "write --team", ["write", "--team", "--from-json", "-"], runs, lambda run: self.new_note(f"team-{run}")
+        )
+        second = Repo(self.scratch / "second", self.env)
+        self.cwd.git("worktree", "add", "-q", second.path)
+        shutil.copytree(folder, second.path / ".agent-memory")
+        floors, times = [], []
+        for place in [second, self.cwd] * 3:
+            self.cwd = place
+            floors.append(self.run(FLOOR))
+            times.append(self.run([*self.ours, "recall", QUESTION]))
+        self.show("recall, other worktree", times, floors)
+        remove_tree(folder)
+
     def outdated_rows(self, runs):
         """Every cited line has changed since."""
         edited = "".join(f"value_{line} = {line} + 1\n" for line in range(200))
@@ -220,6 +241,7 @@ def main():
         if size == 1000:
             bench.row("search, from the .pyz", ["search", QUESTION], 11, program=[sys.executable, str(PYZ)])
             bench.server_row(runs)
+            bench.team_rows(runs)
         if size == 10000:
             bench.hook_rows(runs)
             bench.upkeep_rows()
