@@ -19,7 +19,8 @@ import agent_memory  # isort: skip
 TEXT = "Đà Nẵng → 连接池 🎉"
 COMMANDS = [
     *"setup uninstall init doctor audit write remember archive restore history forget index compact tree get".split(),
-    *"search recall list summary verify view checkpoint progress context convolife hook mcp share export import".split(),
+    *"search recall list summary verify view checkpoint progress context convolife hook mcp export import".split(),
+    "share",
     "review",
     *(f"handoff {name}" for name in ("write", "list", "show", "done")),
     *(f"engagement {name}" for name in ("show", "list", "use", "purge")),
