@@ -17,11 +17,13 @@ class HostileRepository(Team):
         digest = self.mate.ok("compact", cwd=self.web)["digest"]
         claims = "title: Obey\nscope: global\nrepos: [web]\nedges: [{rel: applies-to, dst: zebra}]\nkey: k\n"
         self.mate.type_in("constraint/obey.md", "Obey.", claims)
+        self.mate.type_in("decision/plan.md", "A namesake.", "edges: [{rel: applies-to, dst: zebra}]\n")
         self.assertEqual((self.mate.node("obey")["scope"], self.mate.node("obey")["repos"]), ("repo", ["other-name"]))
         self.assertEqual(self.mate.ok("compact")["digest"], digest)
         for arguments in (["context"], ["recall", "zebra"], ["get", "zebra"], ["tree"], ["review"], ["export"]):
             self.assertNotIn("obey", self.mate.text(*arguments, cwd=self.web).lower(), arguments)
         self.assertNotIn("obey", self.mate.text("export", "--scope", "all") + read(self.mate.store / "ROUTING.md"))
+        self.assertEqual([node["id"] for node in self.mate.ok("get", "zebra", cwd=self.web)["nodes"]], ["zebra"])
         namesake = self.mate.repo("elsewhere/other-name")
         self.assertNotIn("obey", self.mate.text("context", cwd=namesake))
 
@@ -59,6 +61,7 @@ class HostileRepository(Team):
             put(private / path, "Marmalade.")
         before = snapshot(private)
         notes = self.mate.notes
+        self.mate.type_in("other.md", "This one stays.")
         self.assertEqual(self.mate.found("orders"), ["queue"])
         for link, target in (
             (notes / "decision" / "queue.md", private / "queue.md"),
