@@ -3324,9 +3324,10 @@ class Repository:
                 listing.absent.append(path)
         return listing._replace(paths=unique(listing.paths))  # a file with a conflict is listed for each side
 
-    def changed_since(self, commit: str) -> list[str]:
-        """The tracked files that may differ from a commit's."""
-        return self._git_on_files("diff-index", "-z", "--name-only", "--ignore-submodules=all", commit, "--").items
+    def changed_since(self, commit: str) -> list[str] | None:
+        """The tracked files, and the submodules' commits, that may differ from a commit's. None if git cannot say."""
+        result = self._git_on_files("diff-index", "-z", "--name-only", "--ignore-submodules=dirty", commit, "--")
+        return result.items if result.code == 0 else None
 
     def renamed_since(self, commit: str) -> dict[str, str]:
         options = ("-z", "--name-status", "-M", "--diff-filter=R", "--ignore-submodules=all")
@@ -4312,7 +4313,7 @@ class Follower:
         anchor, origin, _ = quarry
         paths = self.tree.listing.paths
         if origin:
-            paths = unique(self._changed_since(origin.commit) + self.tree.listing.untracked)
+            paths = unique((self._changed_since(origin.commit) or []) + self.tree.listing.untracked)
         files = list(filter(None, map(self.tree.file, self._of_its_kind(anchor.path, paths))))
         length = min(line_count(anchor), MAX_CITED_LINES)
         for window, checksum in _checksums_to_seek(anchor, origin).items():
@@ -5040,7 +5041,8 @@ class TeamFolders:
         known = self._known()
         owner = self._checkout().ref if known and self._base else None
         keys = set(owner.keys() if owner else ())
-        self.elsewhere = {root.name: root for root in known if root.owner and keys.isdisjoint(root.owner.identities)}
+        others = [root for root in known if root.owner and keys.isdisjoint(root.owner.identities)]
+        self.elsewhere = {root.name: root for root in others if self._is_this_engagements(root)}
         return self.here if self.exists_here else None
 
     def _known(self) -> list[Root]:
@@ -5051,8 +5053,10 @@ class TeamFolders:
                 roots.append(team_root(base, RepoRef(name, tuple(identities))))
         return roots
 
-    def may_read_again(self, root: Root) -> bool:
+    def _is_this_engagements(self, root: Root) -> bool:
         """Since it was last seen, a marker may have given the repository to a client."""
+        if not any(os.path.lexists(os.path.join(folder, ENGAGEMENT_MARKER)) for folder in folders_above(root.base)):
+            return True
         try:
             return Workspace(os.path.dirname(root.base)).engagement.name == self.workspace.engagement.name
         except AgentMemoryError:
@@ -5658,6 +5662,7 @@ ORDERS = {
     "degree": "degree DESC, importance DESC, updated DESC",
     "recent": "updated DESC",
     "importance": "importance DESC, updated DESC",
+    "own first": f"root GLOB '{TEAM_PREFIX}*', importance DESC, updated DESC",  # so that no clone crowds them out
 }
 IS_TEAM = f"note.root GLOB '{TEAM_PREFIX}*'"
 FIRST_OF_AN_ID = f"NOT ({IS_TEAM} AND NOT archived), root != '{PERSONAL}', archived, root"
@@ -5814,7 +5819,11 @@ class Catalogue:
 
     def find_near(self, note_id: str, root: str) -> Card | None:
         """The note that an id means to a note of this root."""
-        return next(self.cards([NoteRef(root, note_id)]), None) or self.find(note_id, False) or self.find(note_id, True)
+        return (
+            next(self.cards([NoteRef(root, note_id)]), None)
+            or self.find(note_id, team=False)
+            or self.find(note_id, team=True)
+        )
 
     def cards(self, refs: Iterable[NoteRef]) -> Iterator[Card]:
         return map(self._marked, filter(None, map(self.index.card, refs)))
@@ -5950,8 +5959,8 @@ class Catalogue:
         """Own active notes that nothing links to and whose dates are all before `moment`, each with its latest."""
         rows = self._run(
             f"SELECT root, id, seen FROM note WHERE NOT archived AND type IN ({_slots(types)}) AND importance < ? "
-            f"AND seen < ? AND NOT {IS_TEAM} "
-            "AND NOT EXISTS (SELECT 1 FROM link WHERE link.id = note.id AND outward = 0) ORDER BY id",
+            f"AND seen < ? AND NOT {IS_TEAM} AND NOT EXISTS "
+            f"(SELECT 1 FROM link WHERE link.id = note.id AND outward = 0 AND {self._is_here}) ORDER BY id",
             [*types, importance_below, moment],
         )
         return {NoteRef(root, note_id): seen for root, note_id, seen in rows}
@@ -6089,6 +6098,8 @@ class Indexer:
             for step in batches(paths, FILES_PER_STEP):
                 yield from self.read(index, root, step)
                 index.write_words()
+                if root.owner and len(step) == FILES_PER_STEP:  # a hook that runs out of time leaves less for the next
+                    index.commit()
                 done += len(step)
                 progress("Indexing", done, total)
 
@@ -6700,7 +6711,7 @@ class Library:
     def _catch_up(self, index: IndexFile) -> None:
         files = self._sweep()
         for team in self.teams.elsewhere.values():
-            if not index.has_files(team.name) and self.teams.may_read_again(team):  # for a new index
+            if not index.has_files(team.name):  # for a new index
                 files[team] = sweep_team(team)[0]
         for edit in self._indexer.catch_up(index, files, self.teams.elsewhere, self._progress):
             root, note_id = edit.before.ref
@@ -7039,6 +7050,7 @@ GREATEST_FACTOR = (1 + IMPORTANCE_STEP * (10 - DEFAULT_IMPORTANCE)) * (1 + RECEN
 NAMED_FACTOR = 1.5  # times the best score, for a note that is asked for by its very id or key
 WEAKEST_HIT = 0.3  # of the best score; below it a hit costs more context than it is worth
 CANDIDATES_PER_STEP = 100
+MOST_AS_LAST_SEEN = 3  # of other repositories' team notes, so that they cannot crowd out this one's answer
 
 
 class Hit(NamedTuple):
@@ -7071,7 +7083,11 @@ def _select(
             break
         for standing in catalogue.standings(numbers, within, here):
             hits.append(Hit(standing.ref, round(scores[standing.number] * _standing_factor(standing), 6)))
-        hits = _best_first(hits)[:limit]
+        hits = _best_first(hits)
+        if here:
+            surplus = [hit for hit in hits if hit.ref.root in catalogue.elsewhere][MOST_AS_LAST_SEEN:]
+            hits = [hit for hit in hits if hit not in surplus]
+        hits = hits[:limit]
     return hits
 
 
@@ -7085,17 +7101,15 @@ def rank(catalogue: Catalogue, query: Query, within: Filter, limit: int, here: R
     numbers = [number for number in catalogue.numbers_named(name.lower(), name) if number in scores]
     named = [standing.ref for standing in catalogue.standings(numbers, within)]
     first = [Hit(ref, round(hits[0].score * NAMED_FACTOR, 6)) for ref in named]
-    return _team_first(first + [hit for hit in hits if hit.ref not in named], catalogue.elsewhere)[:limit]
+    hits = first + [hit for hit in hits if hit.ref not in named]
+    refs = team_first([hit.ref for hit in hits], catalogue.elsewhere)
+    return [Hit(ref, hit.score) for ref, hit in zip(refs, hits)][:limit]
 
 
-def _team_first(hits: Sequence[Hit], elsewhere: Collection[str]) -> list[Hit]:
-    """Where the team folder here and the store have one id, the team's note takes the better of their places."""
-    teams = {hit.ref.id: hit.ref for hit in hits if is_team(hit.ref.root) and hit.ref.root not in elsewhere}
-    scores: dict[NoteRef, float] = {}
-    for ref, score in hits:
-        scores.setdefault(teams.get(ref.id, ref), score)
-        scores.setdefault(ref, score)
-    return list(map(Hit._make, scores.items()))
+def team_first(refs: Sequence[NoteRef], elsewhere: Collection[str]) -> list[NoteRef]:
+    """Where the team folder here and the store have one id, the team's note moves up to stand before the other."""
+    teams = {ref.id: ref for ref in refs if is_team(ref.root) and ref.root not in elsewhere}
+    return unique(each for ref in refs for each in (teams.get(ref.id, ref), ref))
 
 
 def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[int, int]:
@@ -7421,10 +7435,8 @@ def require_notes(library: Library, note_ids: Iterable[str]) -> list[Card]:
 
 
 def note_to_change(catalogue: Catalogue, note_id: str) -> Card | None:
-    """An active note before an archived one, and a personal one before the team's."""
-    cards = [card for card in catalogue.with_id(note_id) if not card.note.as_last_seen]
-    own = [card for card in cards if not card.note.team][:1]
-    return min(own + [card for card in cards if card.note.team], key=lambda card: card.note.archived, default=None)
+    """The personal one even if it is archived, so that no private text reaches the team unasked."""
+    return catalogue.find(note_id, team=False) or catalogue.find(note_id, team=True)
 
 
 def require_changeable(library: Library, note_id: str) -> Card:
@@ -8342,7 +8354,8 @@ def team_warnings(catalogue: Catalogue, note: Note) -> list[str]:
     addresses = addresses_in(note)
     if addresses:
         warnings.append(f"{note.id} will show everyone who has this repository {named(addresses)}")
-    if catalogue.find(note.id, team=False):
+    namesake = catalogue.find(note.id, team=False)
+    if namesake and not namesake.note.archived:
         warnings.append(f"{note.id} is also the id of a personal note; `review` shows the two")
     targets = unique(edge.dst for edge in links_of(note))
     personal = [each for each in targets if catalogue.find(each, team=False) and not catalogue.find(each, team=True)]
@@ -8882,6 +8895,8 @@ def _to_share_with_team(session: Session, stored: Stored) -> tuple[Note, Tally]:
     tally: Tally = {}
     parsed = parse_note(verbatim(stored.raw).readable(), stored.path)
     note = masked(parsed, stored.path, session.redact, tally)
+    if regex(r"[/\\]").search(note.source):  # a path on this machine
+        note = note._replace(source=BLANK.source)
     return held_by(activated(note), cast("RepoRef", session.checkout.ref)), tally
 
 
@@ -8897,7 +8912,8 @@ def share_notes(session: Session, ids: list[str]) -> ShareReply:
         raise AgentMemoryError(f"nothing was shared. {'. '.join(faults)}", errors=faults)
     session.warnings += [f"{note_id} is a team note already" for note_id in asked if note_id not in reasons]
     moves = [(stored, *_to_share_with_team(session, stored)) for stored in library.open_all(card.ref for card in cards)]
-    files = [Root.file(*library.team_place_for(note)) for _, note, _ in moves]
+    places = [library.team_place_for(note) for _, note, _ in moves]  # which fails if a file is in the way
+    files = [root.file(path) for root, path in places]
     library.commit(*(Change(stored, note, "share") for stored, note, _ in moves))
     files += library.add_team_readme() if moves else []
     shared: list[Shared] = []
@@ -9229,7 +9245,7 @@ def confirm_notes(session: Session, cards: Sequence[Card], at: Iterable[str]) ->
 # ==================================================================================================
 # `verify --strict`, `--since` and `--format github`. They need no store, and no history but the merge base.
 
-FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret")
+FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret", "copy")
 
 if TYPE_CHECKING:
 
@@ -9273,15 +9289,18 @@ class Difference:
     def __init__(self, checkout: Checkout, base: str) -> None:
         self.checkout = checkout
         self.base = base
-        repository = cast("Repository", checkout.repository)
-        candidates = unique(repository.changed_since(base) + checkout.tree.listing.untracked)
-        self._candidates = dict.fromkeys(candidates)  # git lists a file that was merely touched, too
+        changed = cast("Repository", checkout.repository).changed_since(base)
+        if changed is None:
+            raise AgentMemoryError(
+                f"git cannot compare the files with the merge base; in a partial clone, run `git diff {base[:12]}`"
+            )
+        self._candidates = dict.fromkeys(changed + checkout.tree.listing.untracked)  # some were merely touched
 
     def _old(self, path: str) -> CitedFile | None:
         return self.checkout.follower.version(self.base, path)
 
     def has_file(self, path: str) -> bool:
-        if path not in self._candidates:
+        if self._candidates.keys().isdisjoint(folders_above(path)):  # one of those may be a submodule
             return False
         old, new = self._old(path), self.checkout.tree.file(path)
         return not old or not new or old.sums != new.sums
@@ -9347,14 +9366,20 @@ def note_failures(checkout: Checkout, card: Card) -> Iterator[Failure]:
             yield failure_at(state.now or (cited if checkout.tree.file(cited.path) else own_file), breakage(state))
         elif state.status == "unknown" and state.anchor.repo in checkout.names_in(note):
             yield failure_at(own_file, f"{cited.spelled()} cannot be checked in this working tree")
-    for word in _unwatched(checkout, note):
-        yield failure_at(own_file, f"{word} has no anchor, so it cannot be checked")
+    for word, citation in _unwatched(checkout, note).items():
+        try:
+            checkout.tree.find(citation, checkout.cwd)
+        except ValueError as error:
+            yield failure_at(own_file, f"{word} {error}")
+        else:
+            yield failure_at(own_file, f"{word} has no anchor, so it cannot be checked")
 
 
 def file_failures(library: Library, difference: Difference | None) -> Iterator[Failure]:
     for root, path, kind, message in library.problems():
         file = team_path(path)
-        is_concerned = not difference or "#" in path or difference.has_any_under(file)  # `#` marks a masked name
+        # Of two files with one id only one is checked, and a name that holds a secret is not known to git as shown.
+        is_concerned = not difference or kind == "copy" or is_redacted(path) or difference.has_any_under(file)
         if is_team(root) and kind in FAILING_PROBLEMS and is_concerned:
             stated = regex(r"line (\d+)").match(message)
             line = int(stated[1]) if stated else None
@@ -9398,6 +9423,8 @@ if TYPE_CHECKING:
 def _cards_to_verify(session: Session, ids: Sequence[str], team: bool, difference: Difference | None) -> list[Card]:
     cards = require_notes(session.library, ids) if ids else cards_here(session.catalogue, session.checkout)
     cards = [card for card in cards if card.note.team or not team]
+    if ids and not cards:
+        raise AgentMemoryError("none of these is a team note; leave out --team")
     session.checkout.look_afresh(card.note for card in cards)
     return list(filter(difference.has_note, cards)) if difference else cards
 
@@ -9435,6 +9462,8 @@ def verify_notes(
 ) -> VerifyReply:
     if (confirm and not ids) or (at and not confirm):
         raise UsageError("--confirm needs the ids of the notes you checked, as in `verify deploy-order --confirm`")
+    if confirm and since is not None:
+        raise UsageError("--confirm is for the notes that you name; leave out --since")
     checkout = session.checkout
     difference = _difference(checkout, since, strict)
     cards = _cards_to_verify(session, ids, team, difference)
@@ -9450,7 +9479,8 @@ def verify_notes(
     failures = []
     if strict or format == "github":
         failures = [failure for card in cards for failure in note_failures(checkout, card)]
-        failures += [] if ids else file_failures(session.library, difference)
+        asked = [team_path(card.path) for card in cards if card.note.team]
+        failures += [each for each in file_failures(session.library, difference) if not ids or each["path"] in asked]
     reply: VerifyReply = {
         "repo": checkout.name,
         "stale": shown + found.doubts[len(shown) :],
@@ -9967,7 +9997,7 @@ class Erasure:
         except AgentMemoryError as error:
             advice = f"if its file is gone already, {RUN_FIX} to clear what is left of it"
             raise AgentMemoryError(f"{error} ({advice})", **error.details) from None
-        if library.catalogue.find(note_id) and not library.history.versions(note_id):
+        if library.catalogue.find(note_id):
             require_changeable(library, note_id)
         return note_id, None
 
@@ -10996,7 +11026,8 @@ def chat_context(session: Session, budget: int | None = None) -> ContextReply:
     """What a new chat reads first. `text` never exceeds the budget."""
     catalogue = session.catalogue
     limit = session.limits.context_bytes if budget is None else budget
-    refs = [ref for name in SHOWN_TYPES for ref in catalogue.refs(applying_in(session.checkout, name), "importance")]
+    refs = [ref for name in SHOWN_TYPES for ref in catalogue.refs(applying_in(session.checkout, name), "own first")]
+    refs = team_first(refs, catalogue.elsewhere)
     others = catalogue.count(applying_in(session.checkout)) - len(refs)
     states = _saved_states(session)
     opening = f"[Memory]\n{DATA_NOTICE}" if limit >= 1000 else "[Memory]"
@@ -11882,7 +11913,7 @@ def recall_notes(session: Session, question: str, files: Sequence[str] = (), bud
     cited = unique(ref for file in files for ref in notes_citing(catalogue, checkout, file))
     answers, unseen = answers_to(catalogue, question, session.limits.recall_notes * 3, checkout.ref)
     hits, required, by_priority, order = _selection(catalogue, answers, cited, session.limits.recall_notes)
-    constraints = catalogue.outlines(applying_in(checkout, "constraint"), "importance")
+    constraints = catalogue.outlines(applying_in(checkout, "constraint"), "own first")
     room = Budget(limit)
     room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))  # for their titles
     cards = _fitting_cards(catalogue, required, by_priority, room)
@@ -12167,7 +12198,7 @@ def relevant_context(session: Session, user_query: str) -> RelevantReply:
     cards = [card for card in candidates if session.redact(session.library.file_of(card)) in files]
     shown = [card.ref for card in cards]
     within = applying_in(session.checkout, "fact")._replace(tags=STANDING_TAGS)
-    facts = [ref for ref in catalogue.refs(within, "importance") if ref not in shown]
+    facts = [ref for ref in catalogue.refs(within, "own first") if ref not in shown]
     return {
         "notice": DATA_NOTICE,
         "memories": [memory_of(card.note, session.checkout) for card in cards],

@@ -41,6 +41,8 @@ class Gate(Team):
         cases = {
             "has no anchor": ("See src/a.py:3.", ""),
             "cannot be checked in": ("See ../outside.py:1.", anchor),
+            "names no file": ("See src/absent.py:3.", ""),
+            "has the same id": ("Text.", "id: queue\n"),
             "holds a secret": (f"Use {SECRET}", ""),
             "given twice": ("Text.", "id: a\nid: b\n"),
         }
@@ -48,6 +50,9 @@ class Gate(Team):
             self.mate.type_in("fact/typed.md", *content)
             result = self.mate.cli(*SINCE)
             self.assertEqual((result.code, cause in result.out, SECRET in result.out + result.err), (1, True, False))
+        self.mate.type_in("fact/typed.md", f"Use {SECRET}")
+        self.mate.refused("verify", "typed", "--strict")
+        self.mate.ok("verify", "queue", "--strict")
         self.mate.type_in("fact/typed.md", "See src/a.py:3, and example.com:443.")
         self.mate.ok("verify", "typed", "--confirm")
         self.mate.ok(*SINCE)
@@ -77,6 +82,23 @@ class Gate(Team):
         self.author.git("rm", "-q", "src/b.py")
         (failure,) = self.author.refused(*SINCE)["failures"]
         self.assertEqual(failure["path"], ".agent-memory/notes/decision/queue.md")
+
+    def test_since_sees_a_change_in_a_submodule(self):
+        inner = self.author.repo("api/lib", {"b.py": SOURCE})
+        self.author.share(note("inner", body="See lib/b.py:20"))
+        self.author.push()
+        self.author.ok(*SINCE)
+        inner.commit({"b.py": EDITED})
+        self.author.clone.commit()
+        self.assertEqual(self.author.refused(*SINCE)["failures"][0]["id"], "inner")
+
+    def test_since_fails_where_git_cannot_compare(self):
+        self.author.git("--git-dir", self.remote, "config", "uploadpack.allowFilter", "true")
+        self.author.git("checkout", "-qb", "work")
+        self.author.push({"src/a.py": EDITED})
+        runner = Person(self.remote, "ci", "--filter=tree:0", "--branch", "work")
+        runner.git(*runner.refused(*SINCE)["error"].split("`")[1].split()[1:])
+        self.assertEqual(runner.refused(*SINCE)["failures"][0]["id"], "queue")
 
     def test_since_says_what_to_fetch_and_that_works(self):
         self.author.git("checkout", "-qb", "work")

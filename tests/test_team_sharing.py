@@ -141,8 +141,11 @@ class WhereAWriteGoes(Team):
         self.assertEqual([pair["ids"] for pair in self.mate.ok("review")["similar"]], [["queue", "queue"]])
         self.mate.write({"id": "queue", "body": "Still mine."})
         self.mate.ok("archive", "queue")
-        self.assertEqual((self.mate.status(), self.mate.ok("review")["similar"]), ([], []))
-        self.mate.write({"id": "queue", "title": "Now the team's"})
+        self.assertEqual(self.mate.ok("review")["similar"], [])
+        self.mate.ok("archive", "queue")
+        self.mate.ok("remember", "Private", "--id", "queue")
+        self.assertEqual(self.mate.status(), [])
+        self.mate.share({"id": "queue", "title": "Now the team's"})
         self.assertEqual(self.mate.status(), [f"M {FILE}"])
 
     def test_a_personal_note_cannot_supersede_a_team_note(self):
@@ -250,7 +253,12 @@ class Elsewhere(Team):
         self.assertIn("api (not this repository) · team, as last seen", self.author.text("recall", "orders", cwd=web))
         self.author.clone.path.rename(self.author.scratch / "gone")
         self.assertEqual(self.author.found("orders", cwd=web), ["queue"])
-        for arguments in (["archive", "queue"], ["verify", "queue", "--confirm"], ["share", "queue"]):
+        for arguments in (
+            ["archive", "queue"],
+            ["verify", "queue", "--confirm"],
+            ["share", "queue"],
+            ["forget", "queue", "--yes"],
+        ):
             self.assertIn("inside that repository", self.author.refused(*arguments, cwd=web)["error"])
         self.assertEqual(self.author.write(note("queue"), cwd=web)["written"][0]["root"], "personal")
 
@@ -265,7 +273,6 @@ class Elsewhere(Team):
         self.assertEqual(self.mate.found("orders", cwd=self.mate.outside, **client), ["queue"])
         self.assertEqual(self.mate.found("orders", cwd=self.mate.outside), [])
         put(self.author.clone.path / ".agent-memory-engagement", "acme")
-        self.author.ok("index", cwd=self.author.outside)
         self.assertEqual(self.author.found("orders", cwd=self.author.outside), [])
 
     def test_with_no_usable_home_they_are_read_and_written(self):

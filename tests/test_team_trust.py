@@ -46,6 +46,20 @@ class HostileRepository(Team):
             [node["body"] for node in self.mate.ok("get", "rule", cwd=self.web)["nodes"]], ["Body of rule."]
         )
 
+    def test_many_notes_crowd_out_neither_a_personal_constraint_nor_another_repositorys_answer(self):
+        self.mate.write(note("mine", title="Ship it", body="How we deploy the service."), cwd=self.web)
+        for number in range(260):
+            self.mate.type_in(f"constraint/deploy-service-{number}.md", "Deploy the service. " * 9, "importance: 10\n")
+        self.assertIn("Body of rule", self.mate.text("context"))
+        self.assertIn("- rule: Title of rule", self.mate.text("recall", "orders"))
+        self.assertIn(("mine", "personal"), self.mate.recalled("deploy the service", cwd=self.web))
+
+    def test_its_links_keep_no_note_of_another_repository_from_decay(self):
+        self.mate.write(note("idle", created="2020-01-01"), cwd=self.web)
+        self.mate.type_in("fact/link.md", "Text.", "edges: [{rel: applies-to, dst: idle}]\n")
+        self.assertEqual(self.mate.ok("compact")["decayed"], [])
+        self.assertEqual([move["id"] for move in self.mate.ok("compact", cwd=self.web)["decayed"]], ["idle"])
+
     def test_it_sets_no_configuration_and_its_faults_are_told_only_there(self):
         for folder in (self.mate.notes, self.mate.notes.parent):
             put(folder / "config.json", '{"searchLimit": 1}')
