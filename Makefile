@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin
 
-.PHONY: build setup test check test-clients test-windows stress bench bench-retrieval bench-staleness clean
+.PHONY: build setup test check test-clients test-windows words stress bench bench-recall bench-retrieval bench-staleness clean
 
 build:
 	$(PYTHON) build_zipapp.py
@@ -40,12 +40,21 @@ test-clients: .clients/installed
 test-windows:
 	sh tests/wine.sh
 
+# Makes data/words.txt again. Needs Debian 12's apt-get and a model hub, and installs PyTorch into .words/.
+words:
+	$(PYTHON) -m venv .words/venv
+	.words/venv/bin/pip install --quiet --disable-pip-version-check -r data/requirements.txt
+	.words/venv/bin/python data/build_words.py .words/corpus
+
 stress:
 	$(PYTHON) tests/bench/stress.py
 
 # Optional: SIZES="100 1000", PEER="node path/to/cli.js"
 bench:
 	$(PYTHON) tests/bench/speed.py $(if $(SIZES),--sizes $(SIZES)) $(if $(PEER),--peer "$(PEER)")
+
+bench-recall:
+	$(PYTHON) tests/recall_quality.py
 
 # DATA is a folder of question sets; docs/benchmarks.md gives their shape.
 bench-retrieval:
@@ -55,4 +64,4 @@ bench-staleness:
 	$(PYTHON) tests/bench/staleness.py $(REPO) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 clean:
-	rm -rf build dist .clients .venv .wine .mypy_cache .ruff_cache *.egg-info
+	rm -rf build dist .clients .venv .wine .words .mypy_cache .ruff_cache *.egg-info

@@ -47,8 +47,11 @@ The module has nine parts. Each section has one job, and uses only names from th
         Library         The one door through which notes are written
     Search
         Words           Text as searchable words
+        Word table      A vector for each word
+        Meaning         How close a note is to a question, by those vectors
         Candidates      A question as terms, and the notes that hold them
         Ranking         Signals, then selection
+        Answers         Which notes answer a question, and whether any does well
         Likeness        Notes that repeat or contradict each other
         Budget          Fitting a reply to its limit
     Features
@@ -107,6 +110,7 @@ are used and patterns are compiled on first use.
 
 from __future__ import annotations
 
+import binascii
 import collections
 import contextlib
 import functools
@@ -889,12 +893,16 @@ def own_file(path: str) -> bytes:
 
 
 def bundled(name: str) -> str:
+    return bundled_bytes(name).decode()
+
+
+def bundled_bytes(name: str) -> bytes:
     """A skill or data file, such as `data/view.css`: beside the module, or where `pip install` puts it."""
     folder = os.path.dirname(os.path.abspath(__file__))
     shared = [os.path.join(above, "share", "agent-memory") for above in folders_above(folder)]
     for place in [folder, *shared]:
         with contextlib.suppress(OSError):
-            return own_file(os.path.join(place, *name.split("/"))).decode()
+            return own_file(os.path.join(place, *name.split("/")))
     raise AgentMemoryError(f"{program_path()} lacks its {name}; run setup from a whole agent-memory.pyz")
 
 
@@ -1492,8 +1500,6 @@ def _is_key_block(match: re.Match[str]) -> bool:
 
 
 def _is_encoded_key(match: re.Match[str]) -> bool:
-    import binascii
-
     return b"PRIVATE KEY" in binascii.a2b_base64(match[0][:44] + match[0][44:60].rstrip("=").ljust(16, "A"))
 
 
@@ -5365,6 +5371,8 @@ CREATE TABLE note(number INTEGER PRIMARY KEY, root TEXT, id TEXT, degree INT, ty
 CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id, root, type, scope, owners);
 CREATE INDEX note_degree ON note(archived, degree DESC);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
+CREATE TABLE meaning(number INTEGER PRIMARY KEY, vectors BLOB, marks BLOB);
+CREATE TABLE sketch(number INTEGER PRIMARY KEY, edition INT, mark TEXT);
 CREATE TABLE link(id TEXT, outward INT, rel TEXT, other TEXT, root TEXT, PRIMARY KEY(id, outward, rel, other, root))
     WITHOUT ROWID;
 CREATE TABLE label(kind TEXT, value TEXT, number INT, PRIMARY KEY(kind, value, number)) WITHOUT ROWID;
@@ -5389,12 +5397,22 @@ BUSY_SECONDS = 5.0
 COMMIT_WAIT_SECONDS = 0.25  # long enough for an ordinary reader. After that, the next command catches up
 
 
+class Meaning(NamedTuple):
+    """What Search makes of a note with the word table whose checksum is `edition`."""
+
+    edition: int = 0
+    mark: bytes = b""  # of the whole note
+    vectors: bytes = b""  # of the whole note, then of each passage
+    marks: bytes = b""  # of its words
+
+
 class Searchable(NamedTuple):
     """The words of a note's names and of its body, each with a space on both sides, and its title as words."""
 
     head: str
     body: str
     title: str
+    meaning: Meaning = Meaning()
 
 
 class SourceFile(NamedTuple):
@@ -5609,8 +5627,12 @@ class IndexFile:
         self.db.executemany("INSERT INTO document VALUES (?, ?)", documents)
         labels = []
         for number, card in numbered.items():
-            words = self._unwritten_words[number] = searchable(card.note)
+            words = searchable(card.note)
             labels += [(kind, value, number) for kind, value in _labels_of(card.note, words)]
+            edition, mark, vectors, marks = words.meaning
+            self.db.execute("INSERT INTO meaning VALUES (?, ?, ?)", (number, vectors, marks))
+            self.db.execute("INSERT INTO sketch VALUES (?, ?, ?)", (number, edition, mark.hex()))
+            self._unwritten_words[number] = words._replace(meaning=Meaning())
         self.db.executemany("INSERT INTO label VALUES (?, ?, ?)", labels)
 
     def drop_card(self, card: Card) -> None:
@@ -5618,7 +5640,7 @@ class IndexFile:
         self.db.executemany("DELETE FROM link WHERE (id, outward, rel, other, root) = (?, ?, ?, ?, ?)", links)
         self.db.executemany(ADD_TO_DEGREE, [(-1, link[0], link[-1]) for link in links])
         for (number,) in self.db.execute("SELECT number FROM note WHERE root = ? AND id = ?", card.ref).fetchall():
-            for table in ("note", "document", "label"):
+            for table in ("note", "document", "label", "meaning", "sketch"):
                 self.db.execute(f"DELETE FROM {table} WHERE number = ?", (number,))
             if not self._unwritten_words.pop(number, None):
                 self.db.execute("DELETE FROM words WHERE rowid = ?", (number,))
@@ -6038,6 +6060,24 @@ class Catalogue:
     def numbers_named(self, note_id: str, key: str) -> list[int]:
         sql = "SELECT number FROM note WHERE id = ? UNION SELECT number FROM label WHERE kind = 'key' AND value = ?"
         return [number for (number,) in self._run(sql, (note_id, key))]
+
+    # Meaning.
+
+    def require_edition(self, edition: int) -> None:
+        if self._run("SELECT 1 FROM sketch WHERE edition != ? LIMIT 1", (edition,)).fetchone():
+            raise sqlite3.DatabaseError("a note was indexed with another word table, or none")
+
+    def sketches(self, within: Filter) -> tuple[list[str], bytes]:
+        """The notes' numbers, and their marks in a row. They come as text, as a tuple for each note is slow."""
+        where = _where(within)
+        notes = "sketch" if within == EVERY_NOTE else f"sketch JOIN note USING (number) WHERE {where.sql}"
+        sql = f"SELECT group_concat(number), group_concat(mark, '') FROM {notes}"
+        numbers, marks = self._run(sql, where.values).fetchone()
+        return (numbers.split(","), bytes.fromhex(marks)) if numbers else ([], b"")
+
+    def meanings(self, numbers: Sequence[int]) -> dict[int, Meaning]:
+        rows = self._run(f"SELECT number, vectors, marks FROM meaning WHERE number IN ({_slots(numbers)})", numbers)
+        return {number: Meaning(vectors=vectors, marks=marks) for number, vectors, marks in rows}
 
     def standings(self, numbers: Sequence[int], within: Filter, here: RepoRef | None = None) -> list[Standing]:
         """Of those notes that pass the filter."""
@@ -6845,8 +6885,7 @@ def content_words(text: str) -> list[str]:
     return content or words
 
 
-def searchable(note: Note) -> Searchable:
-    """What the index keeps of a note for search."""
+def searchable_words(note: Note) -> Searchable:
     title = words_of(note.title)
     head = title + words_of("\n".join([*note.aliases, *note.tags]))
     head += sorted(set(words_of(f"{note.id} {note.key or ''}")).difference(head))
@@ -6907,6 +6946,218 @@ def snippet(body: str, words: Iterable[str], length: int) -> str:
 
 
 # ==================================================================================================
+# Search: Word table
+# ==================================================================================================
+# data/words.txt gives each word a vector, and words of like meaning point alike. Here a vector is one long
+# integer with a lane of 32 bits for each dimension, so that Python adds or scales all dimensions in one step.
+
+WORDS_FILE = "data/words.txt"
+DIMENSIONS = 192
+LEVELS = (-10, -3, 3, 10)  # what the table's two bits for a dimension stand for
+LANE_BYTES = 4
+ONES = int.from_bytes(b"\1\0\0\0" * DIMENSIONS, "little")  # 1 in every lane
+UNIT = 127  # the length of a unit vector, so that each dimension fits a byte
+MARK_BYTES = DIMENSIONS // 8
+LONGEST_WORD = 40
+LONGEST_PIECE = 18
+
+
+def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
+    """A word as the longest entries that spell it, such as `web` and `##hook`; nothing, if none do."""
+    pieces: list[str] = []
+    rest = word if word.isascii() and len(word) <= LONGEST_WORD else ""
+    while rest:
+        prefix = "##" if pieces else ""
+        length = next(
+            (size for size in range(min(len(rest), LONGEST_PIECE), 0, -1) if is_entry(prefix + rest[:size])), 0
+        )
+        if not length:
+            return []
+        pieces.append(prefix + rest[:length])
+        rest = rest[length:]
+    return pieces
+
+
+def length_of(vector: int) -> float:
+    signs = ONES << 31  # adding them keeps a negative lane from borrowing from the next
+    lanes = ((vector + signs) ^ signs).to_bytes(LANE_BYTES * DIMENSIONS, sys.byteorder)
+    return math.hypot(*memoryview(lanes).cast("i"))
+
+
+def unit(vector: int) -> int:
+    """The same direction at the length UNIT. It is scaled up until each lane's top byte holds the result."""
+    if not vector:
+        return 0
+    raised = vector * int((UNIT << 24) / length_of(vector)) + (ONES << 31) + (ONES << 23)
+    return (raised >> 24 & ONES * 255) - ONES * 128
+
+
+def packed(unit_vector: int) -> bytes:
+    """A byte for each dimension, in which 128 stands for zero."""
+    return (unit_vector + ONES * 128).to_bytes(LANE_BYTES * DIMENSIONS, "little")[::LANE_BYTES]
+
+
+def mark_of(vector: int) -> bytes:
+    """Just the sign of each dimension. Vectors that point alike differ in few."""
+    top_bytes = (vector + (ONES << 31)).to_bytes(LANE_BYTES * DIMENSIONS, "big")[::LANE_BYTES]
+    return int(top_bytes.translate(b"0" * 128 + b"1" * 128), 2).to_bytes(MARK_BYTES, "big")
+
+
+class WordTable:
+    """The file's lines are sorted, so a word is found without reading the others."""
+
+    def __init__(self, data: bytes) -> None:
+        """Raises ValueError if the lines are not those that the header's checksum is of."""
+        self._data = data
+        self._start = data.index(b"\n\n") + 2
+        self.edition = crc32(memoryview(data)[self._start :])
+        if not data[: self._start].endswith(f" {self.edition:08x}\n\n".encode()):
+            raise ValueError("its checksum differs")
+        lanes = [(level - LEVELS[0]).to_bytes(LANE_BYTES, "little") for level in LEVELS]
+        pairs = [first + second for first in lanes for second in lanes]
+        self._lanes_of_byte = [first + second for first in pairs for second in pairs]
+        self.entry = functools.lru_cache(50000)(self._entry)
+        self.vector = functools.lru_cache(20000)(self._vector)
+        self.mark = functools.lru_cache(50000)(lambda word: mark_of(self.vector(word)))
+
+    def _entry(self, word: str) -> bytes:
+        """The rest of a word's line; nothing, if it has none."""
+        data, sought = self._data, f"{word} ".encode()
+        low, high = self._start, len(data)
+        while low < high:
+            start = data.rfind(b"\n", 0, (low + high) // 2) + 1
+            end = data.find(b"\n", start)
+            line = data[start:end]
+            if line.startswith(sought):
+                return line[len(sought) :]
+            low, high = (end + 1, high) if line < sought else (low, start)
+        return b""
+
+    def _vector(self, word: str) -> int:
+        total = 0
+        for piece in pieces_of(word, self.entry):
+            scale, codes = self.entry(piece).split()
+            lanes = b"".join(map(self._lanes_of_byte.__getitem__, binascii.a2b_base64(codes)))
+            total += (int.from_bytes(lanes, "little") + ONES * LEVELS[0]) * int(scale)
+        return total
+
+    def sum(self, words: Iterable[str]) -> int:
+        return sum(map(self.vector, set(words)))
+
+
+@functools.cache
+def word_table() -> WordTable | None:
+    """None if this build has none, or it is damaged. Notes are then found by their words alone."""
+    try:
+        return WordTable(bundled_bytes(WORDS_FILE))
+    except (AgentMemoryError, ValueError):
+        return None
+
+
+# ==================================================================================================
+# Search: Meaning
+# ==================================================================================================
+
+PASSAGE_WORDS = 20
+MAX_PASSAGES = 24
+MAX_MEANT_WORDS = 4800
+MAX_MARKED_WORDS = 600
+MAX_SOUGHT_WORDS = 12
+UNRELATED_BITS = 0.45 * DIMENSIONS  # marks that differ in more are no more alike than by chance
+# The weights of the signals, beside a match of all the question's words, which counts about 1.
+WHOLE_WEIGHT = 1.4
+PASSAGE_WEIGHT = 3.0
+COVER_WEIGHT = 3.0
+LENGTH_COST = 0.3  # a long note holds something like any word
+LATER_PASSAGE_COST = 0.04
+
+
+def searchable(note: Note) -> Searchable:
+    """What the index keeps of a note for search."""
+    words = searchable_words(note)
+    table = word_table()
+    if not table:
+        return words
+    head = [word for word in words.head.split() if word not in STOP_WORDS]
+    body = [word for word in words.body.split() if word not in STOP_WORDS][:MAX_MEANT_WORDS]
+    count = min(max(round(len(body) / PASSAGE_WORDS), 1), MAX_PASSAGES)
+    passages = [table.sum(body[len(body) * at // count : len(body) * (at + 1) // count]) for at in range(count)]
+    heading = unit(table.sum(head))
+    vectors = [unit(2 * unit(part) + heading) for part in (sum(passages), *passages)]
+    marks = b"".join(map(table.mark, list(filter(table.vector, unique(head + body)[:MAX_MARKED_WORDS]))))
+    return words._replace(meaning=Meaning(table.edition, mark_of(vectors[0]), b"".join(map(packed, vectors)), marks))
+
+
+@functools.cache
+def _bits_apart(byte: int) -> bytes:
+    """A table for `translate`: in how many bits each byte differs from this one."""
+    if not byte:
+        return bytes(bin(other).count("1") for other in range(256))
+    differences = int.from_bytes(bytes(range(256)), "big") ^ int.from_bytes(bytes([byte]) * 256, "big")
+    return differences.to_bytes(256, "big").translate(_bits_apart(0))
+
+
+class Marks:
+    """Many marks, to be compared with another all at once."""
+
+    def __init__(self, in_a_row: bytes) -> None:
+        self._columns = [in_a_row[at::MARK_BYTES] for at in range(MARK_BYTES)]
+
+    def distances(self, mark: bytes) -> bytes:
+        """For each, in how many bits it differs."""
+        counts = [column.translate(_bits_apart(byte)) for column, byte in zip(self._columns, mark)]
+        return sum(int.from_bytes(count, "big") for count in counts).to_bytes(len(self._columns[0]), "big")
+
+
+class Sense:
+    """What a question means. `known` is the share of it that the table has whole, and so how far to trust that."""
+
+    def __init__(self, table: WordTable, rarities: Mapping[str, float]) -> None:
+        self.table = table
+        self.known = sum(bool(table.entry(word)) for word in rarities) / (len(rarities) or 1)
+        vector = unit(sum(table.vector(word) * round(4 * rarity**0.5) for word, rarity in rarities.items()))
+        self._mark = mark_of(vector)
+        self._point = tuple(packed(vector))
+        weights = {word: rarity * length_of(table.vector(word)) ** 0.5 for word, rarity in rarities.items()}
+        heaviest = sorted(weights, key=weights.__getitem__, reverse=True)[:MAX_SOUGHT_WORDS]
+        total = sum(weights[word] for word in heaviest)
+        self._shares = {word: weights[word] / total for word in heaviest if weights[word]}
+
+    def nearest(self, catalogue: Catalogue, within: Filter, count: int) -> list[int]:
+        """The numbers of the notes that are roughly the closest, of all."""
+        numbers, marks = catalogue.sketches(within)
+        distances = Marks(marks).distances(self._mark)
+        return [int(numbers[at]) for at in sorted(range(len(numbers)), key=distances.__getitem__)[:count]]
+
+    def _cosine(self, vector: bytes) -> float:
+        return 1 - math.dist(self._point, vector) ** 2 / (2 * UNIT**2) if vector.strip(b"\x80") else 0.0
+
+    def _covers(self, meanings: Sequence[Meaning]) -> list[float]:
+        """For each note, how nearly it holds each of the question's words, or one like it."""
+        marks = Marks(b"".join(meaning.marks for meaning in meanings))
+        covers = [0.0] * len(meanings)
+        for word, share in self._shares.items():
+            distances = marks.distances(self.table.mark(word))
+            start = 0
+            for at, meaning in enumerate(meanings):
+                end = start + len(meaning.marks) // MARK_BYTES
+                covers[at] += share * max(1 - min(distances[start:end], default=DIMENSIONS) / UNRELATED_BITS, 0)
+                start = end
+        return covers
+
+    def closeness(self, meanings: Sequence[Meaning]) -> list[float]:
+        """About 3 for a note that answers the question, and 0 for one on another subject."""
+        scores = []
+        for meaning, cover in zip(meanings, self._covers(meanings)):
+            starts = range(0, len(meaning.vectors), DIMENSIONS)
+            whole, *passages = (self._cosine(meaning.vectors[start : start + DIMENSIONS]) for start in starts)
+            best = max(cosine - LATER_PASSAGE_COST * math.log(place) for place, cosine in enumerate(passages, 1))
+            length = math.log(10 + len(meaning.marks) // MARK_BYTES)
+            scores.append(WHOLE_WEIGHT * whole + PASSAGE_WEIGHT * best + COVER_WEIGHT * cover - LENGTH_COST * length)
+        return scores
+
+
+# ==================================================================================================
 # Search: Candidates
 # ==================================================================================================
 # A question becomes weighted terms, and every note that holds one of them is a candidate.
@@ -6935,6 +7186,8 @@ class Query(NamedTuple):
 
     text: str
     terms: list[Term]
+    rarities: dict[str, float]  # of each of its words, as corrected
+    corrections: dict[str, str]
 
     def words(self) -> list[str]:
         return unique(term.pattern.words[0] for term in self.terms)
@@ -6976,7 +7229,10 @@ def _unspaced_terms(catalogue: Catalogue, word: str) -> list[Term]:
 
 
 def _may_be_misspelt(word: str) -> bool:
-    return SHORTEST_CORRECTION - 1 <= len(word) <= 20 and word.isalpha() and word.isascii()
+    if not (SHORTEST_CORRECTION - 1 <= len(word) <= 20 and word.isalpha() and word.isascii()):
+        return False
+    table = word_table()
+    return not (table and table.entry(word))  # "rust" is no slip for "trust"
 
 
 def _corrected_terms(catalogue: Catalogue, word: str) -> list[Term]:
@@ -7008,12 +7264,18 @@ def query_for(catalogue: Catalogue, question: str) -> Query:
     unknown = [word for word, terms in terms_by_word.items() if not terms and _may_be_misspelt(word)]
     if catalogue.has_fts and len(unknown) <= MAX_CORRECTIONS:
         terms_by_word.update({word: _corrected_terms(catalogue, word) for word in unknown})
+    corrections = {word: terms_by_word[word][0].pattern.words[0] for word in unknown if terms_by_word[word]}
     known = [word for word, terms in terms_by_word.items() if terms]
     rarest = sorted(known, key=lambda word: terms_by_word[word][0].holders)[:MAX_TERMS]
     terms = [term for word in rarest for term in terms_by_word[word]]
     if catalogue.has_fts:
         terms += _near_terms(catalogue, words, rarest)
-    return Query(question, terms)
+    total = catalogue.count(EVERY_NOTE)
+    rarities = {
+        corrections.get(word, word): math.log((total + 1) / (min((term.holders for term in found), default=0) + 0.5))
+        for word, found in terms_by_word.items()
+    }
+    return Query(question, terms, rarities, corrections)
 
 
 def relevance(catalogue: Catalogue, terms: Iterable[Term]) -> dict[int, float]:
@@ -7039,7 +7301,8 @@ def holders_of(catalogue: Catalogue, word: str) -> list[NoteRef]:
 # ==================================================================================================
 # Search: Ranking
 # ==================================================================================================
-# A candidate's relevance is multiplied by signals of its standing, and the best are selected.
+# Candidates come from words and from meaning. Their relevance is multiplied by signals of their standing, and the
+# best are selected.
 
 IMPORTANCE_STEP = 0.01  # these two break near-ties and no more
 RECENCY_BONUS = 0.03
@@ -7048,14 +7311,21 @@ ARCHIVED_FACTOR = 0.5
 ELSEWHERE_FACTOR = 0.8
 GREATEST_FACTOR = (1 + IMPORTANCE_STEP * (10 - DEFAULT_IMPORTANCE)) * (1 + RECENCY_BONUS)
 NAMED_FACTOR = 1.5  # times the best score, for a note that is asked for by its very id or key
-WEAKEST_HIT = 0.3  # of the best score; below it a hit costs more context than it is worth
+BY_WORDS, BY_MEANING = 40, 30  # how many candidates of each kind are weighed by their meaning
+KNOWN_ENOUGH = 0.5  # of a question's words. With fewer it may be a name, another language or nonsense
+LEAST_FIT = 0.5  # for a note that holds no word of the question
 CANDIDATES_PER_STEP = 100
 MOST_AS_LAST_SEEN = 3  # of other repositories' team notes, so that they cannot crowd out this one's answer
 
 
 class Hit(NamedTuple):
+    """`score` orders the hits of one question. `fit` says how well a note answers, whatever the others do."""
+
     ref: NoteRef
     score: float
+    number: int
+    fit: float = 0.0
+    has_words: bool = True
 
 
 def _standing_factor(standing: Standing) -> float:
@@ -7082,7 +7352,8 @@ def _select(
         if len(hits) == limit and round(scores[numbers[0]] * GREATEST_FACTOR, 6) < hits[-1].score:
             break
         for standing in catalogue.standings(numbers, within, here):
-            hits.append(Hit(standing.ref, round(scores[standing.number] * _standing_factor(standing), 6)))
+            score = round(scores[standing.number] * _standing_factor(standing), 6)
+            hits.append(Hit(standing.ref, score, standing.number))
         hits = _best_first(hits)
         if here:
             surplus = [hit for hit in hits if hit.ref.root in catalogue.elsewhere][MOST_AS_LAST_SEEN:]
@@ -7091,19 +7362,68 @@ def _select(
     return hits
 
 
-def rank(catalogue: Catalogue, query: Query, within: Filter, limit: int, here: RepoRef | None = None) -> list[Hit]:
+def sense_of(catalogue: Catalogue, query: Query) -> Sense | None:
+    table = word_table()
+    if not table or not any(map(table.entry, query.rarities)):
+        return None
+    catalogue.require_edition(table.edition)
+    return Sense(table, query.rarities)
+
+
+def _closeness(
+    catalogue: Catalogue, sense: Sense, by_words: Mapping[int, float], within: Filter, beyond_words: bool
+) -> dict[int, float]:
+    numbers = [hit.number for hit in _select(catalogue, by_words, within, BY_WORDS)]
+    if beyond_words and sense.known >= KNOWN_ENOUGH:
+        numbers += sense.nearest(catalogue, within, BY_MEANING)
+    meanings = catalogue.meanings(unique(numbers))
+    return dict(zip(meanings, sense.closeness(list(meanings.values()))))
+
+
+def rank(
+    catalogue: Catalogue,
+    query: Query,
+    within: Filter,
+    limit: int,
+    here: RepoRef | None = None,
+    beyond_words: bool = False,
+) -> list[Hit]:
     """The best matches, best first. With `here`, notes that do not apply in that repository count for less."""
-    scores = relevance(catalogue, query.terms)
-    hits = _select(catalogue, scores, within, limit, here)
+    by_words = dict(relevance(catalogue, query.terms))
+    full_match = sum(query.rarities.values())
+    scores = dict(by_words)
+    fits = {}
+    sense = sense_of(catalogue, query) if by_words or beyond_words else None
+    if sense:
+        closeness = _closeness(catalogue, sense, by_words, within, beyond_words)
+        least = min([*closeness.values(), 0])  # so that no note loses by being weighed
+        for number, close in closeness.items():
+            if number in by_words or close >= LEAST_FIT:
+                scores[number] = by_words.get(number, 0) + full_match * sense.known * (close - least)
+                fits[number] = sense.known * close
+    hits = _named_first(catalogue, query, _select(catalogue, scores, within, limit, here), by_words, within)
+    by_ref = {hit.ref: hit for hit in hits}
+    ordered = [
+        by_ref[ref]._replace(score=hit.score) for ref, hit in zip(team_first(list(by_ref), catalogue.elsewhere), hits)
+    ]
+    return [
+        hit._replace(
+            fit=by_words.get(hit.number, 0) / full_match + fits.get(hit.number, 0), has_words=hit.number in by_words
+        )
+        for hit in ordered[:limit]
+    ]
+
+
+def _named_first(
+    catalogue: Catalogue, query: Query, hits: list[Hit], among: Collection[int], within: Filter
+) -> list[Hit]:
     if not hits:
         return []
     name = printable(query.text.strip())
-    numbers = [number for number in catalogue.numbers_named(name.lower(), name) if number in scores]
-    named = [standing.ref for standing in catalogue.standings(numbers, within)]
-    first = [Hit(ref, round(hits[0].score * NAMED_FACTOR, 6)) for ref in named]
-    hits = first + [hit for hit in hits if hit.ref not in named]
-    refs = team_first([hit.ref for hit in hits], catalogue.elsewhere)
-    return [Hit(ref, hit.score) for ref, hit in zip(refs, hits)][:limit]
+    numbers = [number for number in catalogue.numbers_named(name.lower(), name) if number in among]
+    score = round(hits[0].score * NAMED_FACTOR, 6)
+    first = [Hit(standing.ref, score, standing.number) for standing in catalogue.standings(numbers, within)]
+    return first + [hit for hit in hits if hit.number not in numbers]
 
 
 def team_first(refs: Sequence[NoteRef], elsewhere: Collection[str]) -> list[NoteRef]:
@@ -7115,6 +7435,25 @@ def team_first(refs: Sequence[NoteRef], elsewhere: Collection[str]) -> list[Note
 def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[int, int]:
     """How many active notes, and how many archived ones, are candidates."""
     return catalogue.match_totals(query.patterns(), within) if query.terms else (0, 0)
+
+
+# ==================================================================================================
+# Search: Answers
+# ==================================================================================================
+
+GOOD_FIT = 2.0  # for a question whose words the table knows
+GOOD_FIT_BY_WORDS = 0.3  # for one whose words it does not
+WEAKEST_HIT = 0.65  # of the best score; below it a hit costs more context than it is worth
+WEAKEST_HIT_BY_WORDS = 0.3
+
+
+class Answers(NamedTuple):
+    """`hits` say how each note was matched, the best first. `unseen` more may be as good, but were not looked at."""
+
+    hits: dict[NoteRef, str]
+    unseen: int
+    is_weak: bool
+    corrections: dict[str, str]
 
 
 def claims_on(catalogue: Catalogue, target: NoteRef) -> list[NoteRef]:
@@ -7153,21 +7492,37 @@ def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> C
     return queue[-1] if len(queue) > 1 else None
 
 
-def answers_to(catalogue: Catalogue, question: str, limit: int, here: RepoRef | None) -> tuple[list[NoteRef], int]:
-    """The notes that best answer a question, and how many more may be as good but were not looked at."""
-    query = query_for(catalogue, question)
-    hits = rank(catalogue, query, EVERY_NOTE, limit, here)
-    scores: dict[NoteRef, float] = {}
+def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
+    answers: dict[NoteRef, Hit] = {}
     for hit, card in zip(hits, catalogue.cards(hit.ref for hit in hits)):
         if card.note.archived:  # the old words lead to the new note
             card = successor_of(catalogue, card) or card
         if not (card.note.archived and card.note.archived_by):  # else the user put it away
-            scores.setdefault(card.ref, hit.score)
-    weakest = WEAKEST_HIT * max(scores.values(), default=0)
+            answers.setdefault(card.ref, hit)
+    return answers
+
+
+def answers_to(
+    catalogue: Catalogue, question: str, limit: int, here: RepoRef | None, only: RepoRef | None = None
+) -> Answers:
+    """The notes that best answer a question, of one repository if `only` says so."""
+    query = query_for(catalogue, question)
+    within = Filter(only, archived=True)
+    hits = rank(catalogue, query, within, limit, here, beyond_words=True)
+    answers = _standing_answers(catalogue, hits)
+    if len(hits) == limit and len(answers) < limit // 2:  # archived notes have taken most places
+        live = rank(catalogue, query, Filter(only), limit, here, beyond_words=True)
+        answers = _standing_answers(catalogue, _best_first([*hits, *live]))
+    sense = sense_of(catalogue, query)
+    known = sense.known if sense else 0.0
+    is_weak = all(hit.fit < known * GOOD_FIT + (1 - known) * GOOD_FIT_BY_WORDS for hit in answers.values())
+    share = known * WEAKEST_HIT + (1 - known) * WEAKEST_HIT_BY_WORDS
+    weakest = share * max((hit.score for hit in answers.values()), default=0)
     unseen = 0
     if len(hits) == limit and hits[-1].score >= weakest:
-        unseen = sum(match_totals(catalogue, query, EVERY_NOTE)) - limit
-    return [ref for ref, score in scores.items() if score >= weakest], unseen
+        unseen = max(sum(match_totals(catalogue, query, within)) - limit, 0)
+    matched = {ref: "words" if hit.has_words else "meaning" for ref, hit in answers.items() if hit.score >= weakest}
+    return Answers(matched, unseen, is_weak, query.corrections)
 
 
 # ==================================================================================================
@@ -8475,7 +8830,7 @@ class Batch:
             raise InvalidInput(errors)
 
     def _name_unknown_fields(self, note_id: str, record: Given) -> None:
-        known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "team")
+        known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "matchedby", "team")
         unknown = [name for name in record if name.strip().lower() not in known]
         unknown += edge_extras(lower_keys(record).get("edges"))
         if unknown:
@@ -8641,7 +8996,7 @@ def _check_claims(catalogue: Catalogue, note: Note, old: Note, home: RepoRef | N
 
 def _lookalike(catalogue: Catalogue, card: Card, is_thorough: bool) -> tuple[str, str] | None:
     """The id of another active note that a new one may repeat, and in what way."""
-    for kind, value in (("content", content_label(card.note)), ("title", searchable(card.note).title)):
+    for kind, value in (("content", content_label(card.note)), ("title", searchable_words(card.note).title)):
         for other in catalogue.labelled(kind, value, 2):
             if other.id != card.ref.id:
                 return other.id, f"the same {kind} as"
@@ -10688,7 +11043,7 @@ def matching_threads(threads: Threads, question: str) -> list[Thread]:
     if not cards:
         return []
     scores: collections.Counter[str] = collections.Counter()
-    with contextlib.closing(index_of(cards, searchable)) as index:
+    with contextlib.closing(index_of(cards, searchable_words)) as index:
         for word in words:
             holders = holders_of(Catalogue(index), word)
             scores.update({thread_id for _, thread_id in holders})
@@ -11708,7 +12063,7 @@ def search_notes(
     within = Filter(session.checkout.named(repo) if repo else None, type, tag, include_archived)
     query = query_for(catalogue, words)
     active, archived = match_totals(catalogue, query, within)
-    scores = dict(rank(catalogue, query, within, limit or session.limits.search_limit))
+    scores = {hit.ref: hit.score for hit in rank(catalogue, query, within, limit or session.limits.search_limit)}
     hits: list[SearchHit] = []
     for ref, _, note in catalogue.cards(scores):
         hits.append({**_listed(note, session.limits, query.words()), "score": scores[ref]})
@@ -11792,13 +12147,18 @@ if TYPE_CHECKING:
         id: str
         title: str
 
+    class Recalled(Node):
+        matchedBy: str  # words, meaning, file or link
+
     @final
     class RecallReply(TypedDict):
         question: str
+        weak: bool
+        corrected: dict[str, str]
         repo: str | None
         budget: int
         bytes: int
-        nodes: list[Node]
+        nodes: list[Recalled]
         constraints: list[Constraint]
         omitted: list[Brief]
         moreMatches: int
@@ -11906,39 +12266,47 @@ def _selection(catalogue: Catalogue, answers: list[NoteRef], cited: list[NoteRef
     )
 
 
-def recall_notes(session: Session, question: str, files: Sequence[str] = (), budget: int | None = None) -> RecallReply:
+def recall_notes(
+    session: Session, question: str, files: Sequence[str] = (), budget: int | None = None, repo: str | None = None
+) -> RecallReply:
     catalogue = session.catalogue
     checkout = session.checkout
     limit = session.limits.get_budget_bytes if budget is None else budget
     cited = unique(ref for file in files for ref in notes_citing(catalogue, checkout, file))
-    answers, unseen = answers_to(catalogue, question, session.limits.recall_notes * 3, checkout.ref)
-    hits, required, by_priority, order = _selection(catalogue, answers, cited, session.limits.recall_notes)
-    constraints = catalogue.outlines(applying_in(checkout, "constraint"), "own first")
+    only = checkout.named(repo) if repo else None
+    answers = answers_to(catalogue, question, session.limits.recall_notes * 3, only or checkout.ref, only)
+    is_weak = answers.is_weak and not cited
+    hits, required, by_priority, order = _selection(catalogue, list(answers.hits), cited, session.limits.recall_notes)
+    matched_by = {ref: answers.hits.get(ref, "file") for ref in hits}
+    constraints = catalogue.outlines(Filter(only or checkout.ref or NO_REPOSITORY, ["constraint"]), "own first")
     room = Budget(limit)
     room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))  # for their titles
     cards = _fitting_cards(catalogue, required, by_priority, room)
     nodes = {card.ref: node_of(session.library, checkout, card, int(card.ref not in hits)) for card in cards}
-    session.library.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
+    if not is_weak:  # a guess must not keep a note from decay
+        session.library.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
     return {
         "question": question,
+        "weak": is_weak,
+        "corrected": session.redact.data(answers.corrections),
         "repo": checkout.name,
         "budget": limit,
         "bytes": sum(byte_size(card.note.body) for card in cards),
-        "nodes": [nodes[ref] for ref in order if ref in nodes],
+        "nodes": [{**nodes[ref], "matchedBy": matched_by.get(ref, "link")} for ref in order if ref in nodes],
         "constraints": [{"id": row.id, "title": row.title, **rooted(row)} for row in constraints],
         "omitted": [brief(catalogue.outline(ref)) for ref in order if ref not in nodes],
-        "moreMatches": unseen,
+        "moreMatches": answers.unseen,
         "overBudget": room.is_overspent,
         "handoffs": matching_threads(Threads(session.workspace, session.redact), question),
     }
 
 
 def recall(
-    session: Session, question: str = "", file: Sequence[str] = (), budget: int | None = None
+    session: Session, question: str = "", file: Sequence[str] = (), budget: int | None = None, repo: str | None = None
 ) -> RecallReply | TreeReply:
     if not question.strip() and not file:
-        return tree_of(session)
-    return recall_notes(session, question, file, budget)
+        return tree_of(session, repo)
+    return recall_notes(session, question, file, budget, repo)
 
 
 def _constraint_lines(constraints: Sequence[Constraint], room: int) -> list[str]:
@@ -11953,14 +12321,23 @@ def _constraint_lines(constraints: Sequence[Constraint], room: int) -> list[str]
     return ["## Other constraints that apply here", *lines]
 
 
+def _answer_lines(reply: RecallReply) -> list[str]:
+    if not reply["nodes"]:
+        has_titles = reply["constraints"] or reply["handoffs"]
+        return ["No note matches. Try other words, or `tree` to browse.", *([TITLES_NOTICE] if has_titles else [])]
+    if reply["weak"]:
+        titles = [
+            one_line(f"- {node['id']}: {node['title']} [{origin(node, node['elsewhere'])}]") for node in reply["nodes"]
+        ]
+        return ["Weak: no note answers this well. These are the nearest; `get ID` shows one.", TITLES_NOTICE, *titles]
+    return [DATA_NOTICE, *(line for node in reply["nodes"] for line in node_lines(node))]
+
+
 def render_recall(reply: RecallReply | TreeReply) -> list[str]:
     if "question" not in reply:
         return render_tree(reply)
-    lines = [DATA_NOTICE] if reply["nodes"] else ["No note matches. Try other words, or `tree` to browse."]
-    if not reply["nodes"] and (reply["constraints"] or reply["handoffs"]):
-        lines.append(TITLES_NOTICE)
-    for node in reply["nodes"]:
-        lines += node_lines(node)
+    lines = _answer_lines(reply)
+    lines += [f'"{typed}" was taken for "{meant}".' for typed, meant in reply["corrected"].items()]
     shown = {marked(node["id"], node) for node in reply["nodes"]}
     lines += _constraint_lines(
         [entry for entry in reply["constraints"] if marked(entry["id"], entry) not in shown], reply["budget"] // 4
@@ -11978,8 +12355,9 @@ command(
     recall,
     render_recall,
     "Answer a question in one call; with no question, show the tree",
-    Param("[QUESTION]", "words", "The question, with any synonyms"),
+    Param("[QUESTION]", "words", "The question, in plain words"),
     Param("--file PATH", "texts", "Add the notes that cite this file or folder"),
+    REPO,
     BUDGET,
     group=FIND,
     example='"why a queue and not cron" --file src/intake.py',
@@ -12030,6 +12408,7 @@ if TYPE_CHECKING:
 
     class RelevantReply(TypedDict):
         notice: str
+        weak: bool
         memories: list[Memory]
         facts: list[Memory]
         factsTotal: int
@@ -12201,6 +12580,7 @@ def relevant_context(session: Session, user_query: str) -> RelevantReply:
     facts = [ref for ref in catalogue.refs(within, "own first") if ref not in shown]
     return {
         "notice": DATA_NOTICE,
+        "weak": found["weak"],
         "memories": [memory_of(card.note, session.checkout) for card in cards],
         "facts": _memories(session, facts[: session.limits.list_limit]),
         "factsTotal": len(facts),
@@ -12217,7 +12597,7 @@ tool(
     relevant_context,
     "Call at the start of a task: the notes that answer a question, the constraints that apply, "
     "and standing facts about the user.",
-    Param("USER_QUERY", "text", "The user's question, with any synonyms"),
+    Param("USER_QUERY", "text", "The user's question, in plain words"),
 )
 
 
@@ -13199,6 +13579,7 @@ class Layout:
         self.library = os.path.join(self.agents, "lib", "agent-memory")
         self.module = os.path.join(self.library, "agent_memory.py")
         self.runner = os.path.join(self.library, "run.py")
+        self.word_table = os.path.join(self.library, *WORDS_FILE.split("/"))
         self.receipt_file = os.path.join(self.library, "receipt.json")
         self.launcher = os.path.join(self.agents, "bin", "agent-memory")
         self.link = os.path.join(self.home, ".local", "bin", "agent-memory")
@@ -13251,6 +13632,8 @@ class Layout:
         files = {self.module: own_file(__file__), self.runner: RUNNER.encode()}
         for name in [*DATA_FILES, *(f"skills/{name}/SKILL.md" for name in SKILL_NAMES)]:
             files[os.path.join(self.library, *name.split("/"))] = bundled(name).encode()
+        if word_table():
+            files[self.word_table] = bundled_bytes(WORDS_FILE)
         return files
 
     def shell_launcher(self) -> str:
@@ -14306,6 +14689,8 @@ def install_library(layout: Layout) -> None:
     for path, data in layout.library_files().items():
         if not os.path.isfile(path) or read_bytes(path) != data:
             write_atomically(path, data, 0o644)
+    if not word_table():  # what is installed is this build, and no part of an earlier one
+        remove_file(layout.word_table)
     # Now, because a sandboxed agent could not write it. The launcher's Python ignores any cache prefix.
     cache = os.path.join(layout.library, "__pycache__", f"agent_memory.{sys.implementation.cache_tag}.pyc")
     py_compile.compile(layout.module, cache, optimize=0, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
@@ -14770,12 +15155,14 @@ def _machine_checks(catalogue: Catalogue, cwd: str) -> list[HealthCheck]:
     python = f"{sys.version.split()[0]} at {sys.executable}"
     sqlite = sqlite3.sqlite_version
     no_fts = f"this SQLite lacks FTS5, so search is simpler; {BETTER_PYTHON}"
+    no_table = f"missing or damaged, so notes are found by their words alone; with a whole file, {RUN_SETUP}"
     return [
         check_that(
             "python", os.path.isfile(interpreter()), python, f"it has no program file to record; {BETTER_PYTHON}"
         ),
         check_that("sqlite", sqlite3.sqlite_version_info >= (3, 26), sqlite, f"{sqlite} is old; {BETTER_PYTHON}", True),
         check_that("fts5", catalogue.has_fts, "available", no_fts, True),
+        check_that("word table", word_table(), "whole", no_table, True),
         check_that("git", find_git(cwd), "available", "not on PATH, so commits are not counted; install git", True),
     ]
 
@@ -15012,6 +15399,7 @@ if TYPE_CHECKING:
         path: str
         sha256: str
         moduleSha256: str
+        wordTableSha256: str | None
         imports: list[str]
         programs: list[str]
         readsInRepository: list[str]
@@ -15046,6 +15434,7 @@ def audit(session: Session) -> AuditReply:
         "path": program_path(),
         "sha256": sha256(read_bytes(program_path())),
         "moduleSha256": sha256(source),
+        "wordTableSha256": sha256(bundled_bytes(WORDS_FILE)) if word_table() else None,
         "imports": _imported_modules(source),
         "programs": ["git"],
         "readsInRepository": [
@@ -15078,6 +15467,7 @@ def render_audit(reply: AuditReply) -> list[str]:
         reply["path"],
         f"SHA-256: {reply['sha256']}",
         f"SHA-256 of the module: {reply['moduleSha256']}",
+        f"SHA-256 of the word table: {reply['wordTableSha256'] or 'there is none, or it is damaged'}",
         f"Modules imported: {', '.join(reply['imports'])}",
         f"Programs run: {', '.join(reply['programs'])}",
         f"Read in a repository: {'; '.join(reply['readsInRepository'])}",

@@ -18,6 +18,7 @@ SOURCES = (
     "data/view.css",
     "data/view.html",
     "data/view.js",
+    "data/words.txt",
 )
 
 # Python 2.7 and 3.6 must be able to parse this. It compiles the module itself because importing
@@ -38,8 +39,8 @@ sys.exit(module.main())
 """
 
 
-def build(target: Path) -> None:
-    sources = [ROOT / name for name in SOURCES]
+def build(target: Path, with_words: bool = True) -> None:
+    sources = [ROOT / name for name in SOURCES if with_words or name != "data/words.txt"]
     sources += ROOT.glob("skills/*/SKILL.md")
     files = {path.relative_to(ROOT).as_posix(): path.read_bytes().replace(b"\r\n", b"\n") for path in sources}
     files["__main__.py"] = MAIN.encode()
@@ -56,8 +57,9 @@ def build(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2 or sys.argv[-1].startswith("-"):
-        sys.exit("usage: python build_zipapp.py [OUTPUT]   (default: dist/agent-memory.pyz)")
-    output = Path(sys.argv[1]) if len(sys.argv) == 2 else ROOT / "dist" / "agent-memory.pyz"
-    build(output)
+    outputs = [word for word in sys.argv[1:] if word != "--no-words"]
+    if len(outputs) > 1 or any(word.startswith("-") for word in outputs):
+        sys.exit("usage: python build_zipapp.py [--no-words] [OUTPUT]   (default: dist/agent-memory.pyz)")
+    output = Path(outputs[0]) if outputs else ROOT / "dist" / "agent-memory.pyz"
+    build(output, with_words="--no-words" not in sys.argv)
     sys.stdout.buffer.write(f"{hashlib.sha256(output.read_bytes()).hexdigest()}  {output}\n".encode())

@@ -8,6 +8,8 @@ import zipfile
 
 from support import PYZ, ROOT, Case, note, posix_only, put, read
 
+MAKE_THE_TABLE = ("build_words.py", "requirements.txt")
+
 
 class Build(Case):
     def test_another_checkout_at_another_time_with_crlf_gives_the_same_bytes(self):
@@ -25,7 +27,7 @@ class Build(Case):
 
     def test_it_holds_the_module_as_source_the_skills_the_data_and_a_tiny_main(self):
         skills = [f"skills/{name}/SKILL.md" for name in os.listdir(ROOT / "skills")]
-        data = [f"data/{name}" for name in os.listdir(ROOT / "data")]
+        data = [f"data/{name}" for name in os.listdir(ROOT / "data") if name not in MAKE_THE_TABLE]
         with zipfile.ZipFile(PYZ) as archive:
             self.assertCountEqual(archive.namelist(), ["__main__.py", "agent_memory.py", *skills, *data])
             self.assertLess(len(archive.read("__main__.py").splitlines()), 20)

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import random
+import re
 import shlex
 import shutil
 import sqlite3
@@ -16,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from support import PYZ, Repo, Sandbox, note, put, remove_tree
+from support import PYZ, ROOT, Repo, Sandbox, note, put, read, remove_tree
 
 import agent_memory
 
@@ -26,8 +27,8 @@ SOURCE_FILES = 50
 HUB_LINKS = 2000
 FLAGGED = 200
 TYPE_SHARES = {"constraint": 1, "decision": 8, "convention": 4, "system": 7}
-SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aiou"]
-VOCABULARY = random.Random(0).sample(["".join(parts) for parts in itertools.product(SYLLABLES, repeat=3)], 20000)
+# Real words, as made-up ones have no meaning to weigh.
+VOCABULARY = random.Random(0).sample(re.findall(r"(?m)^[a-z]{5,}", read(ROOT / "data" / "words.txt")), 15000)
 ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(VOCABULARY))))
 QUESTION = "why is the " + " ".join(VOCABULARY[rank] for rank in (20, 150, 900))  # common, middling and rare
 
