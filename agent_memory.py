@@ -889,7 +889,8 @@ def program_path() -> str:
 
 
 def own_file(path: str) -> bytes:
-    return bytes(globals()["__loader__"].get_data(path)).replace(b"\r\n", b"\n")  # in a .pyz or not
+    data = bytes(globals()["__loader__"].get_data(path))  # in a .pyz or not
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data  # a search for one byte is far quicker
 
 
 def bundled(name: str) -> str:
@@ -6079,6 +6080,11 @@ class Catalogue:
         rows = self._run(f"SELECT number, vectors, marks FROM meaning WHERE number IN ({_slots(numbers)})", numbers)
         return {number: Meaning(vectors=vectors, marks=marks) for number, vectors, marks in rows}
 
+    def passing(self, numbers: Sequence[int], within: Filter) -> list[int]:
+        where = _where(within)
+        sql = f"SELECT number FROM note NOT INDEXED WHERE number IN ({_slots(numbers)}) AND {where.sql}"
+        return [number for (number,) in self._run(sql, [*numbers, *where.values])]
+
     def standings(self, numbers: Sequence[int], within: Filter, here: RepoRef | None = None) -> list[Standing]:
         """Of those notes that pass the filter."""
         applies = _where(Filter(here, archived=True))
@@ -7110,11 +7116,10 @@ class Marks:
 
 
 class Sense:
-    """What a question means. `known` is the share of it that the table has whole, and so how far to trust that."""
+    """What a question means."""
 
     def __init__(self, table: WordTable, rarities: Mapping[str, float]) -> None:
         self.table = table
-        self.known = sum(bool(table.entry(word)) for word in rarities) / (len(rarities) or 1)
         vector = unit(sum(table.vector(word) * round(4 * rarity**0.5) for word, rarity in rarities.items()))
         self._mark = mark_of(vector)
         self._point = tuple(packed(vector))
@@ -7188,6 +7193,11 @@ class Query(NamedTuple):
     terms: list[Term]
     rarities: dict[str, float]  # of each of its words, as corrected
     corrections: dict[str, str]
+
+    def known_share(self) -> float:
+        """How much of it the word table has whole, and so how far its meaning can be trusted."""
+        table = word_table() if self.rarities else None
+        return sum(bool(table.entry(word)) for word in self.rarities) / len(self.rarities) if table else 0.0
 
     def words(self) -> list[str]:
         return unique(term.pattern.words[0] for term in self.terms)
@@ -7314,7 +7324,7 @@ NAMED_FACTOR = 1.5  # times the best score, for a note that is asked for by its 
 BY_WORDS, BY_MEANING = 40, 30  # how many candidates of each kind are weighed by their meaning
 KNOWN_ENOUGH = 0.5  # of a question's words. With fewer it may be a name, another language or nonsense
 LEAST_FIT = 0.5  # for a note that holds no word of the question
-CANDIDATES_PER_STEP = 100
+CANDIDATES_PER_STEP = 25
 MOST_AS_LAST_SEEN = 3  # of other repositories' team notes, so that they cannot crowd out this one's answer
 
 
@@ -7324,8 +7334,13 @@ class Hit(NamedTuple):
     ref: NoteRef
     score: float
     number: int
-    fit: float = 0.0
-    has_words: bool = True
+    archived: bool
+    fit: float
+    has_words: bool
+
+
+def _hit(standing: Standing, score: float) -> Hit:
+    return Hit(standing.ref, round(score, 6), standing.number, standing.archived, 0.0, True)
 
 
 def _standing_factor(standing: Standing) -> float:
@@ -7352,8 +7367,7 @@ def _select(
         if len(hits) == limit and round(scores[numbers[0]] * GREATEST_FACTOR, 6) < hits[-1].score:
             break
         for standing in catalogue.standings(numbers, within, here):
-            score = round(scores[standing.number] * _standing_factor(standing), 6)
-            hits.append(Hit(standing.ref, score, standing.number))
+            hits.append(_hit(standing, scores[standing.number] * _standing_factor(standing)))
         hits = _best_first(hits)
         if here:
             surplus = [hit for hit in hits if hit.ref.root in catalogue.elsewhere][MOST_AS_LAST_SEEN:]
@@ -7362,19 +7376,15 @@ def _select(
     return hits
 
 
-def sense_of(catalogue: Catalogue, query: Query) -> Sense | None:
-    table = word_table()
-    if not table or not any(map(table.entry, query.rarities)):
-        return None
-    catalogue.require_edition(table.edition)
-    return Sense(table, query.rarities)
-
-
 def _closeness(
     catalogue: Catalogue, sense: Sense, by_words: Mapping[int, float], within: Filter, beyond_words: bool
 ) -> dict[int, float]:
-    numbers = [hit.number for hit in _select(catalogue, by_words, within, BY_WORDS)]
-    if beyond_words and sense.known >= KNOWN_ENOUGH:
+    numbers: list[int] = []
+    for batch in batches(sorted(by_words, key=by_words.__getitem__, reverse=True), BY_WORDS):
+        numbers += catalogue.passing(batch, within)
+        if len(numbers) >= BY_WORDS:
+            break
+    if beyond_words:
         numbers += sense.nearest(catalogue, within, BY_MEANING)
     meanings = catalogue.meanings(unique(numbers))
     return dict(zip(meanings, sense.closeness(list(meanings.values()))))
@@ -7393,14 +7403,16 @@ def rank(
     full_match = sum(query.rarities.values())
     scores = dict(by_words)
     fits = {}
-    sense = sense_of(catalogue, query) if by_words or beyond_words else None
-    if sense:
-        closeness = _closeness(catalogue, sense, by_words, within, beyond_words)
+    known = query.known_share() if by_words or beyond_words else 0
+    if known:
+        sense = Sense(cast("WordTable", word_table()), query.rarities)
+        catalogue.require_edition(sense.table.edition)
+        closeness = _closeness(catalogue, sense, by_words, within, beyond_words and known >= KNOWN_ENOUGH)
         least = min([*closeness.values(), 0])  # so that no note loses by being weighed
         for number, close in closeness.items():
             if number in by_words or close >= LEAST_FIT:
-                scores[number] = by_words.get(number, 0) + full_match * sense.known * (close - least)
-                fits[number] = sense.known * close
+                scores[number] = by_words.get(number, 0) + full_match * known * (close - least)
+                fits[number] = known * close
     hits = _named_first(catalogue, query, _select(catalogue, scores, within, limit, here), by_words, within)
     by_ref = {hit.ref: hit for hit in hits}
     ordered = [
@@ -7421,8 +7433,7 @@ def _named_first(
         return []
     name = printable(query.text.strip())
     numbers = [number for number in catalogue.numbers_named(name.lower(), name) if number in among]
-    score = round(hits[0].score * NAMED_FACTOR, 6)
-    first = [Hit(standing.ref, score, standing.number) for standing in catalogue.standings(numbers, within)]
+    first = [_hit(standing, hits[0].score * NAMED_FACTOR) for standing in catalogue.standings(numbers, within)]
     return first + [hit for hit in hits if hit.number not in numbers]
 
 
@@ -7494,9 +7505,12 @@ def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> C
 
 def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
     answers: dict[NoteRef, Hit] = {}
-    for hit, card in zip(hits, catalogue.cards(hit.ref for hit in hits)):
-        if card.note.archived:  # the old words lead to the new note
-            card = successor_of(catalogue, card) or card
+    for hit in hits:
+        if not hit.archived:
+            answers.setdefault(hit.ref, hit)
+            continue
+        (card,) = catalogue.cards([hit.ref])
+        card = successor_of(catalogue, card) or card  # the old words lead to the new note
         if not (card.note.archived and card.note.archived_by):  # else the user put it away
             answers.setdefault(card.ref, hit)
     return answers
@@ -7513,8 +7527,7 @@ def answers_to(
     if len(hits) == limit and len(answers) < limit // 2:  # archived notes have taken most places
         live = rank(catalogue, query, Filter(only), limit, here, beyond_words=True)
         answers = _standing_answers(catalogue, _best_first([*hits, *live]))
-    sense = sense_of(catalogue, query)
-    known = sense.known if sense else 0.0
+    known = query.known_share()
     is_weak = all(hit.fit < known * GOOD_FIT + (1 - known) * GOOD_FIT_BY_WORDS for hit in answers.values())
     share = known * WEAKEST_HIT + (1 - known) * WEAKEST_HIT_BY_WORDS
     weakest = share * max((hit.score for hit in answers.values()), default=0)
