@@ -6080,10 +6080,11 @@ class Catalogue:
         rows = self._run(f"SELECT number, vectors, marks FROM meaning WHERE number IN ({_slots(numbers)})", numbers)
         return {number: Meaning(vectors=vectors, marks=marks) for number, vectors, marks in rows}
 
-    def passing(self, numbers: Sequence[int], within: Filter) -> list[int]:
+    def passing(self, numbers: Sequence[int], within: Filter) -> list[tuple[int, bool]]:
+        """Those that pass the filter, and whether each is as last seen."""
         where = _where(within)
-        sql = f"SELECT number FROM note NOT INDEXED WHERE number IN ({_slots(numbers)}) AND {where.sql}"
-        return [number for (number,) in self._run(sql, [*numbers, *where.values])]
+        sql = f"SELECT number, NOT {self._is_here} FROM note NOT INDEXED WHERE number IN ({_slots(numbers)})"
+        return self._run(f"{sql} AND {where.sql}", [*numbers, *where.values]).fetchall()
 
     def standings(self, numbers: Sequence[int], within: Filter, here: RepoRef | None = None) -> list[Standing]:
         """Of those notes that pass the filter."""
@@ -7380,13 +7381,15 @@ def _closeness(
     catalogue: Catalogue, sense: Sense, by_words: Mapping[int, float], within: Filter, beyond_words: bool
 ) -> dict[int, float]:
     numbers: list[int] = []
+    as_last_seen: list[int] = []  # apart, so that they take no place from the others
     for batch in batches(sorted(by_words, key=by_words.__getitem__, reverse=True), BY_WORDS):
-        numbers += catalogue.passing(batch, within)
+        for number, is_as_last_seen in catalogue.passing(batch, within):
+            (as_last_seen if is_as_last_seen else numbers).append(number)
         if len(numbers) >= BY_WORDS:
             break
     if beyond_words:
         numbers += sense.nearest(catalogue, within, BY_MEANING)
-    meanings = catalogue.meanings(unique(numbers))
+    meanings = catalogue.meanings(unique(numbers + as_last_seen[:BY_WORDS]))
     return dict(zip(meanings, sense.closeness(list(meanings.values()))))
 
 
@@ -7452,9 +7455,10 @@ def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[in
 # Search: Answers
 # ==================================================================================================
 
-GOOD_FIT = 2.0  # for a question whose words the table knows
+GOOD_FIT = 1.4  # for a question whose words the table knows
+CHANCE_FIT = 3.0  # and this, shared among its words, as a note may hold one of several by chance
 GOOD_FIT_BY_WORDS = 0.3  # for one whose words it does not
-WEAKEST_HIT = 0.65  # of the best score; below it a hit costs more context than it is worth
+WEAKEST_HIT = 0.65  # of the best score and fit; below both a hit costs more context than it is worth
 WEAKEST_HIT_BY_WORDS = 0.3
 
 
@@ -7503,6 +7507,12 @@ def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> C
     return queue[-1] if len(queue) > 1 else None
 
 
+def _good_fit(query: Query) -> float:
+    known, count = query.known_share(), len(query.rarities)
+    by_chance = CHANCE_FIT / count if count > 1 else 0
+    return known * (GOOD_FIT + by_chance) + (1 - known) * GOOD_FIT_BY_WORDS
+
+
 def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
     answers: dict[NoteRef, Hit] = {}
     for hit in hits:
@@ -7528,14 +7538,15 @@ def answers_to(
         live = rank(catalogue, query, Filter(only), limit, here, beyond_words=True)
         answers = _standing_answers(catalogue, _best_first([*hits, *live]))
     known = query.known_share()
-    is_weak = all(hit.fit < known * GOOD_FIT + (1 - known) * GOOD_FIT_BY_WORDS for hit in answers.values())
+    best_fit = max((hit.fit for hit in answers.values()), default=0)
     share = known * WEAKEST_HIT + (1 - known) * WEAKEST_HIT_BY_WORDS
     weakest = share * max((hit.score for hit in answers.values()), default=0)
     unseen = 0
     if len(hits) == limit and hits[-1].score >= weakest:
         unseen = max(sum(match_totals(catalogue, query, within)) - limit, 0)
-    matched = {ref: "words" if hit.has_words else "meaning" for ref, hit in answers.items() if hit.score >= weakest}
-    return Answers(matched, unseen, is_weak, query.corrections)
+    kept = {ref: hit for ref, hit in answers.items() if hit.score >= weakest or hit.fit > share * best_fit > 0}
+    matched = {ref: "words" if hit.has_words else "meaning" for ref, hit in kept.items()}
+    return Answers(matched, unseen, best_fit < _good_fit(query), query.corrections)
 
 
 # ==================================================================================================
@@ -16240,6 +16251,7 @@ class Server:
 def serve_mcp(store: str | None = None) -> int:
     if store:
         os.environ["AGENT_MEMORY_HOME"] = store
+    word_table()  # now, as an upgrade may replace the file that holds it
     server = Server()
     while line := sys.stdin.buffer.readline(MAX_DOCUMENT_BYTES + 1):
         reply: object = None

@@ -19,7 +19,7 @@ class Answers(Case):
             note("unrelated"),
         )
         nodes = self.ok("recall", "why do orders use a queue?")["nodes"]
-        self.assertEqual(nodes[0], self.node("queue"))
+        self.assertEqual(nodes[0], {**self.node("queue"), "matchedBy": "words"})
         self.assertLessEqual({"broker", "load-test"}, set(ids(nodes)))
         self.assertNotIn("unrelated", ids(nodes))
 

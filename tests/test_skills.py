@@ -41,13 +41,14 @@ class FollowingRecipes(Installing):
         self.install()
         repo, output = self.repo(), dict.fromkeys(SKILLS, "")
         self.ok("handoff", "write", "--from-json", "-", stdin={"id": "older", "title": TEXT, "next_action": "Go"})
-        for name in ("remember", "handoff", "newchat", "checkpoint", "convolife", "recall", "curate"):
+        for name in ("handoff", "remember", "newchat", "checkpoint", "convolife", "recall", "curate"):
             scripts = recipes(read(self.shared / name / "SKILL.md"), shell)
             self.assertTrue(scripts, name)
             for script in scripts:
                 result = run(with_text(script, TEXT.replace("'", "\\u0027") if shell == "bash" else TEXT), repo)
                 self.assertEqual(result.code, 0, result)
                 output[name] += result.out
+            self.assertIn(TEXT, self.node("queue-over-cron")["body"], name)  # the first two each write it
         self.assertIn(TEXT, self.text("handoff", "show", "move-orders-to-queue"))
         for name in ("recall", "checkpoint", "handoff"):
             self.assertIn(TEXT, output[name], name)
