@@ -48,7 +48,8 @@ class FollowingRecipes(Installing):
                 result = run(with_text(script, TEXT.replace("'", "\\u0027") if shell == "bash" else TEXT), repo)
                 self.assertEqual(result.code, 0, result)
                 output[name] += result.out
-            self.assertIn(TEXT, self.node("queue-over-cron")["body"], name)  # the first two each write it
+                if "queue-over-cron" in script:
+                    self.assertIn(TEXT, self.node("queue-over-cron")["body"], name)
         self.assertIn(TEXT, self.text("handoff", "show", "move-orders-to-queue"))
         for name in ("recall", "checkpoint", "handoff"):
             self.assertIn(TEXT, output[name], name)
