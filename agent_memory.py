@@ -9813,9 +9813,11 @@ def _cards_to_confirm(checkout: Checkout, cards: Sequence[Card]) -> list[Card]:
     by_id: dict[str, list[Card]] = {}
     for card in cards:
         by_id.setdefault(card.ref.id, []).append(card)
-    return [
-        card for same in by_id.values() for card in [each for each in same if checkout.verdict(each.note)] or same[:1]
-    ]
+    chosen = []
+    for namesakes in by_id.values():
+        in_doubt = [card for card in namesakes if checkout.verdict(card.note)]
+        chosen += in_doubt or namesakes[:1]
+    return chosen
 
 
 def _difference(checkout: Checkout, since: str | None, strict: bool) -> Difference | None:
