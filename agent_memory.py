@@ -53,11 +53,13 @@ The module has nine parts. Each section has one job, and uses only names from th
         Ranking         Signals, then selection
         Answers         Which notes answer a question, and whether any does well
         Likeness        Notes that repeat or contradict each other
-        Budget          Fitting a reply to its limit
+        Budget          The bytes that a reply may spend
+        Passages        The parts of a long note that answer
     Features
         Session         What one command works with
         Declarations    What a command is
         Replies         The parts that replies share
+        Fitting         Holding a reply of notes to its budget
         Digest          The description that agents see in every chat
         Superseding     One note in place of another
         Compact         `compact`, `index`
@@ -114,6 +116,7 @@ import binascii
 import collections
 import contextlib
 import functools
+import itertools
 import json
 import math
 import operator
@@ -134,6 +137,7 @@ if TYPE_CHECKING:
     Json = dict[str, Any]  # someone else's JSON, where it enters or leaves
     Given = Mapping[str, object]  # named values from JSON or YAML that nothing has checked yet
     Progress = Callable[[str, int, int], None]  # what is being done, how much of it, out of how much
+    Measure = Callable[[Any], int]  # how many bytes a reply comes to for its reader
     T = TypeVar("T")
 else:
 
@@ -506,6 +510,11 @@ def harmless_json(text: str) -> str:
     if text.isprintable():
         return text
     return regex(UNPRINTABLE).sub(lambda match: json.dumps(match[0]).strip('"'), text)
+
+
+def json_text(value: object) -> str:
+    """As a reader gets it."""
+    return harmless_json(to_json(value))
 
 
 def in_quotes(value: object) -> str:
@@ -7071,11 +7080,12 @@ MAX_MEANT_WORDS = 4800
 MAX_MARKED_WORDS = 600
 MAX_SOUGHT_WORDS = 12
 UNRELATED_BITS = 0.45 * DIMENSIONS  # marks that differ in more are no more alike than by chance
+UNSEEN_NOTES = 5  # taken to lack a word, so that among very few notes one that all hold still counts
 # The weights of the signals, beside a match of all the question's words, which counts about 1.
-WHOLE_WEIGHT = 1.4
-PASSAGE_WEIGHT = 3.0
-COVER_WEIGHT = 3.0
-LENGTH_COST = 0.3  # a long note holds something like any word
+WHOLE_WEIGHT = 2.0
+PASSAGE_WEIGHT = 2.0
+COVER_WEIGHT = 4.0
+LENGTH_COST = 0.6  # a long note holds something like any word
 LATER_PASSAGE_COST = 0.04
 
 
@@ -7124,10 +7134,9 @@ class Sense:
         vector = unit(sum(table.vector(word) * round(4 * rarity**0.5) for word, rarity in rarities.items()))
         self._mark = mark_of(vector)
         self._point = tuple(packed(vector))
-        weights = {word: rarity * length_of(table.vector(word)) ** 0.5 for word, rarity in rarities.items()}
-        heaviest = sorted(weights, key=weights.__getitem__, reverse=True)[:MAX_SOUGHT_WORDS]
-        total = sum(weights[word] for word in heaviest)
-        self._shares = {word: weights[word] / total for word in heaviest if weights[word]}
+        weights = {word: length_of(table.vector(word)) ** 0.5 for word in rarities if table.vector(word)}
+        heaviest = sorted(weights, key=lambda word: weights[word] * rarities[word], reverse=True)
+        self._sought = {word: weights[word] for word in heaviest[:MAX_SOUGHT_WORDS]}
 
     def nearest(self, catalogue: Catalogue, within: Filter, count: int) -> list[int]:
         """The numbers of the notes that are roughly the closest, of all."""
@@ -7139,17 +7148,19 @@ class Sense:
         return 1 - math.dist(self._point, vector) ** 2 / (2 * UNIT**2) if vector.strip(b"\x80") else 0.0
 
     def _covers(self, meanings: Sequence[Meaning]) -> list[float]:
-        """For each note, how nearly it holds each of the question's words, or one like it."""
+        """For each note, how nearly it holds the question's words. One that most of them hold counts for little."""
         marks = Marks(b"".join(meaning.marks for meaning in meanings))
+        ends = list(itertools.accumulate(len(meaning.marks) // MARK_BYTES for meaning in meanings))
         covers = [0.0] * len(meanings)
-        for word, share in self._shares.items():
+        total = 0.0
+        for word, weight in self._sought.items():
             distances = marks.distances(self.table.mark(word))
-            start = 0
-            for at, meaning in enumerate(meanings):
-                end = start + len(meaning.marks) // MARK_BYTES
-                covers[at] += share * max(1 - min(distances[start:end], default=DIMENSIONS) / UNRELATED_BITS, 0)
-                start = end
-        return covers
+            nearest = [min(distances[start:end], default=DIMENSIONS) for start, end in zip([0, *ends], ends)]
+            gaps = [min(bits / UNRELATED_BITS, 1) for bits in nearest]
+            worth = weight * (sum(gaps) + UNSEEN_NOTES)
+            covers = [cover + worth * (1 - gap**2) for cover, gap in zip(covers, gaps)]
+            total += worth
+        return [cover / (total or 1) for cover in covers]
 
     def closeness(self, meanings: Sequence[Meaning]) -> list[float]:
         """About 3 for a note that answers the question, and 0 for one on another subject."""
@@ -7194,11 +7205,8 @@ class Query(NamedTuple):
     terms: list[Term]
     rarities: dict[str, float]  # of each of its words, as corrected
     corrections: dict[str, str]
-
-    def known_share(self) -> float:
-        """How much of it the word table has whole, and so how far its meaning can be trusted."""
-        table = word_table() if self.rarities else None
-        return sum(bool(table.entry(word)) for word in self.rarities) / len(self.rarities) if table else 0.0
+    known: float  # the share of its words that the word table has whole, and so how far its meaning can be trusted
+    total: int  # of the notes in the index
 
     def words(self) -> list[str]:
         return unique(term.pattern.words[0] for term in self.terms)
@@ -7286,12 +7294,14 @@ def query_for(catalogue: Catalogue, question: str) -> Query:
         corrections.get(word, word): math.log((total + 1) / (min((term.holders for term in found), default=0) + 0.5))
         for word, found in terms_by_word.items()
     }
-    return Query(question, terms, rarities, corrections)
+    table = word_table() if rarities else None
+    share = sum(bool(table.entry(word)) for word in rarities) / len(rarities) if table else 0.0
+    return Query(question, terms, rarities, corrections, share, total)
 
 
-def relevance(catalogue: Catalogue, terms: Iterable[Term]) -> dict[int, float]:
+def relevance(catalogue: Catalogue, terms: Iterable[Term], total: int | None = None) -> dict[int, float]:
     """Each candidate, by its number in the index: BM25 for each term times its weight, summed."""
-    total = catalogue.count(EVERY_NOTE)
+    total = catalogue.count(EVERY_NOTE) if total is None else total
     scores: dict[int, float] = collections.defaultdict(float)
     for term in terms:
         odds = (total - term.holders + 0.5) / (term.holders + 0.5)
@@ -7378,8 +7388,13 @@ def _select(
 
 
 def _closeness(
-    catalogue: Catalogue, sense: Sense, by_words: Mapping[int, float], within: Filter, beyond_words: bool
+    catalogue: Catalogue, query: Query, by_words: Mapping[int, float], within: Filter, beyond_words: bool
 ) -> dict[int, float]:
+    """For the best candidates by words, and those that come by meaning alone and are close enough."""
+    if not query.known or not (by_words or beyond_words):
+        return {}
+    sense = Sense(cast("WordTable", word_table()), query.rarities)
+    catalogue.require_edition(sense.table.edition)
     numbers: list[int] = []
     as_last_seen: list[int] = []  # apart, so that they take no place from the others
     for batch in batches(sorted(by_words, key=by_words.__getitem__, reverse=True), BY_WORDS):
@@ -7387,10 +7402,17 @@ def _closeness(
             (as_last_seen if is_as_last_seen else numbers).append(number)
         if len(numbers) >= BY_WORDS:
             break
-    if beyond_words:
+    if beyond_words and query.known >= KNOWN_ENOUGH:
         numbers += sense.nearest(catalogue, within, BY_MEANING)
     meanings = catalogue.meanings(unique(numbers + as_last_seen[:BY_WORDS]))
-    return dict(zip(meanings, sense.closeness(list(meanings.values()))))
+    closeness = zip(meanings, sense.closeness(list(meanings.values())))
+    return {number: close for number, close in closeness if number in by_words or close >= LEAST_FIT}
+
+
+def _with_team_first(hits: Sequence[Hit], elsewhere: Collection[str]) -> list[Hit]:
+    """The scores stay where they were, so that they still fall."""
+    by_ref = {hit.ref: hit for hit in hits}
+    return [by_ref[ref]._replace(score=hit.score) for ref, hit in zip(team_first(list(by_ref), elsewhere), hits)]
 
 
 def rank(
@@ -7402,31 +7424,20 @@ def rank(
     beyond_words: bool = False,
 ) -> list[Hit]:
     """The best matches, best first. With `here`, notes that do not apply in that repository count for less."""
-    by_words = dict(relevance(catalogue, query.terms))
+    by_words = relevance(catalogue, query.terms, query.total)
+    closeness = _closeness(catalogue, query, by_words, within, beyond_words)
     full_match = sum(query.rarities.values())
+    least = min([*closeness.values(), 0])  # so that no note loses by being weighed
     scores = dict(by_words)
-    fits = {}
-    known = query.known_share() if by_words or beyond_words else 0
-    if known:
-        sense = Sense(cast("WordTable", word_table()), query.rarities)
-        catalogue.require_edition(sense.table.edition)
-        closeness = _closeness(catalogue, sense, by_words, within, beyond_words and known >= KNOWN_ENOUGH)
-        least = min([*closeness.values(), 0])  # so that no note loses by being weighed
-        for number, close in closeness.items():
-            if number in by_words or close >= LEAST_FIT:
-                scores[number] = by_words.get(number, 0) + full_match * known * (close - least)
-                fits[number] = known * close
+    for number, close in closeness.items():
+        scores[number] = by_words.get(number, 0) + full_match * query.known * (close - least)
     hits = _named_first(catalogue, query, _select(catalogue, scores, within, limit, here), by_words, within)
-    by_ref = {hit.ref: hit for hit in hits}
-    ordered = [
-        by_ref[ref]._replace(score=hit.score) for ref, hit in zip(team_first(list(by_ref), catalogue.elsewhere), hits)
-    ]
-    return [
-        hit._replace(
-            fit=by_words.get(hit.number, 0) / full_match + fits.get(hit.number, 0), has_words=hit.number in by_words
-        )
-        for hit in ordered[:limit]
-    ]
+
+    def judged(hit: Hit) -> Hit:
+        fit = by_words.get(hit.number, 0) / full_match + query.known * closeness.get(hit.number, 0)
+        return hit._replace(fit=fit, has_words=hit.number in by_words)
+
+    return list(map(judged, _with_team_first(hits, catalogue.elsewhere)[:limit]))
 
 
 def _named_first(
@@ -7455,11 +7466,17 @@ def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[in
 # Search: Answers
 # ==================================================================================================
 
-GOOD_FIT = 1.4  # for a question whose words the table knows
-CHANCE_FIT = 3.0  # and this, shared among its words, as a note may hold one of several by chance
-GOOD_FIT_BY_WORDS = 0.3  # for one whose words it does not
+# A fit is good if chance does not explain it: a note may hold one of a question's few words, and of many notes
+# some will be near.
+GOOD_FIT = -1.3
+CHANCE_PER_WORD_SHARE = 7.0
+CHANCE_PER_LOG_NOTES = 0.28
+GOOD_FIT_BY_WORDS = 0.3  # for a question whose words the table does not know
 WEAKEST_HIT = 0.65  # of the best score and fit; below both a hit costs more context than it is worth
 WEAKEST_HIT_BY_WORDS = 0.3
+UNASKED_MARGIN = 0.6  # above a good fit
+MAX_UNASKED = 3
+PROMPT_CHARACTERS = 400  # a request comes first, and what is pasted after it would drown its words
 
 
 class Answers(NamedTuple):
@@ -7508,9 +7525,8 @@ def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> C
 
 
 def _good_fit(query: Query) -> float:
-    known, count = query.known_share(), len(query.rarities)
-    by_chance = CHANCE_FIT / count if count > 1 else 0
-    return known * (GOOD_FIT + by_chance) + (1 - known) * GOOD_FIT_BY_WORDS
+    chance = CHANCE_PER_WORD_SHARE / max(len(query.rarities), 2) + CHANCE_PER_LOG_NOTES * math.log(query.total or 1)
+    return query.known * (GOOD_FIT + chance) + (1 - query.known) * GOOD_FIT_BY_WORDS
 
 
 def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
@@ -7526,6 +7542,15 @@ def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef
     return answers
 
 
+def strong_answers(catalogue: Catalogue, prompt: str, here: RepoRef) -> list[NoteRef]:
+    """The notes that apply here and match so well that they are worth naming unasked."""
+    query = query_for(catalogue, prompt[:PROMPT_CHARACTERS])
+    if len(query.rarities) < 2 and query.known:  # as "continue" or "thanks", which some note will hold
+        return []
+    hits = rank(catalogue, query, Filter(here), MAX_UNASKED, beyond_words=True)
+    return [hit.ref for hit in hits if hit.fit >= _good_fit(query) + UNASKED_MARGIN]
+
+
 def answers_to(
     catalogue: Catalogue, question: str, limit: int, here: RepoRef | None, only: RepoRef | None = None
 ) -> Answers:
@@ -7537,9 +7562,8 @@ def answers_to(
     if len(hits) == limit and len(answers) < limit // 2:  # archived notes have taken most places
         live = rank(catalogue, query, Filter(only), limit, here, beyond_words=True)
         answers = _standing_answers(catalogue, _best_first([*hits, *live]))
-    known = query.known_share()
     best_fit = max((hit.fit for hit in answers.values()), default=0)
-    share = known * WEAKEST_HIT + (1 - known) * WEAKEST_HIT_BY_WORDS
+    share = query.known * WEAKEST_HIT + (1 - query.known) * WEAKEST_HIT_BY_WORDS
     weakest = share * max((hit.score for hit in answers.values()), default=0)
     unseen = 0
     if len(hits) == limit and hits[-1].score >= weakest:
@@ -7731,6 +7755,17 @@ class Budget:
         return text
 
 
+def greatest(most: int, fits: Callable[[int], bool]) -> int:
+    """The greatest number up to `most` that fits, by halving; 0 if none does."""
+    if fits(most):
+        return most
+    low, high = 0, most
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low
+
+
 def listed_size(text: str) -> int:
     """What an item costs with its separator."""
     return byte_size(text) + 2
@@ -7740,12 +7775,107 @@ def lines_size(lines: Iterable[str]) -> int:
     return sum(byte_size(line) + 1 for line in lines)
 
 
-def named(ids: Sequence[str], room: int = UNBOUNDED) -> str:
+def named(ids: Sequence[str], room: int = UNBOUNDED, unnamed: int = 0) -> str:
     """The ids that fit, and a count of the rest."""
     shown = Budget(room).first(ids[:MAX_NAMED_IDS], listed_size)
-    if len(shown) < len(ids):
-        shown.append(f"and {len(ids) - len(shown)} more")
+    rest = len(ids) + unnamed - len(shown)
+    if rest:
+        shown.append(f"and {rest} more" if shown else "no room for their ids")
     return ", ".join(shown)
+
+
+# ==================================================================================================
+# Search: Passages
+# ==================================================================================================
+
+# A passage ends with a paragraph or before a heading; failing that, with a line, a sentence or a word.
+PASSAGE = (
+    r"(?s)(?:(?!\n#).){60,300}?\n\n+|.{1,300}?\n(?=#)|.{1,300}\Z"
+    r"|.{100,300}(?:\n|[.!?] |。)|.{100,300} |.{300}"
+)
+LONG_BODY = 1000
+MAX_RANKED_PASSAGES = 150
+MAX_SHOWN_PASSAGES = 20
+GAP_MARK = "[…]"
+
+
+class Passage(NamedTuple):
+    """A stretch of a note's body, and the heading that it stands under."""
+
+    start: int
+    heading: str
+    text: str
+
+
+def passages_of(body: str) -> Iterator[Passage]:
+    heading = ""
+    for found in regex(PASSAGE).finditer(body):
+        if regex("#+ ").match(found[0]):
+            heading = found[0].partition("\n")[0]
+        yield Passage(found.start(), heading, found[0])
+
+
+@functools.lru_cache(MAX_SHOWN_PASSAGES)
+def answering_passages(body: str, question: str) -> tuple[list[Passage], bool]:
+    """The best first, ranked as if each were a note; and whether any answers well."""
+    stems = set(map(rough_stem, content_words(question[: MAX_QUESTION_WORDS * 20])))
+    folded = {each: fold_accents(f"{each.heading} {each.text}").lower() for each in passages_of(body)}
+    holders = {stem: [each for each, text in folded.items() if stem in text] for stem in stems}
+    promise: dict[Passage, float] = dict.fromkeys(folded, 0.0)
+    for passages in holders.values():
+        for each in passages:
+            promise[each] += 1 / len(passages)
+    candidates = sorted(promise, key=promise.__getitem__, reverse=True)[:MAX_RANKED_PASSAGES]
+    by_ref = {NoteRef(f"{each.start:08}", ""): each for each in candidates}
+    cards = [Card(ref, "", Note(title=each.heading, body=each.text)) for ref, each in by_ref.items()]
+    with contextlib.closing(index_of(cards, searchable)) as index:
+        answers = answers_to(Catalogue(index), question, MAX_SHOWN_PASSAGES, None)
+    return [by_ref[ref] for ref in answers.hits], not answers.is_weak
+
+
+def has_good_passage(note: Note, question: str) -> bool:
+    """A long page fits a question poorly as a whole, even where a part of it is the answer."""
+    return len(note.body) > LONG_BODY and answering_passages(note.body, question)[1]
+
+
+def _joined(passages: Iterable[Passage], length: int) -> str:
+    """In the note's order, with a mark for each gap."""
+    text = heading = ""
+    end = 0
+    for passage in sorted(passages):
+        if passage.start > end:
+            text = f"{text.rstrip()}\n{GAP_MARK}\n"
+            if passage.heading != heading and not passage.text.startswith(passage.heading):
+                text += f"{passage.heading}\n"
+        text += passage.text
+        heading, end = passage.heading, passage.start + len(passage.text)
+    return (f"{text.rstrip()}\n{GAP_MARK}" if end < length else text).lstrip("\n")
+
+
+class Excerpts:
+    """A body at any size: the passages that answer a question, or else its start."""
+
+    def __init__(self, body: str, question: str) -> None:
+        self._body = body
+        self._question = question
+
+    @functools.cached_property
+    def _passages(self) -> list[Passage]:
+        return answering_passages(self._body, self._question)[0] if self._question.strip() else []
+
+    def within(self, size: int) -> str:
+        if byte_size(self._body) <= size or not self._passages:
+            return Budget(size).cut(self._body)
+
+        def first(count: int) -> str:
+            return _joined(self._passages[:count], len(self._body))
+
+        count = greatest(len(self._passages), lambda count: byte_size(first(count)) <= size)
+        if count:
+            return first(count)
+        best = self._passages[0].text
+        characters = max(size * len(best) // byte_size(best), PASSAGE_WORDS)
+        return Budget(size).cut(snippet(best, content_words(self._question), characters))
 
 
 # ==================================================================================================
@@ -7769,6 +7899,7 @@ class Session:
         self.redact = self.library.redact
         self.warnings = [self.redact(problem) for problem in workspace.config_problems]
         self.has_fresh_digest = False
+        self.size_of: Measure | None = None  # for text and MCP. `--json` and `call` get notes whole
 
     @property
     def catalogue(self) -> Catalogue:
@@ -8060,6 +8191,8 @@ if TYPE_CHECKING:
         edges: list[EdgeData]
         aliases: list[str]
         body: str
+        matchedBy: NotRequired[str]  # in `recall`: words, meaning, file or link
+        truncated: NotRequired[str]  # how to get what was cut
 
     class StaleData(TypedDict):
         status: str
@@ -8116,7 +8249,7 @@ if TYPE_CHECKING:
 
 # What a Node has beside the PUBLIC fields. `write` passes over these, so that `get`'s output can be sent back.
 NODE_EXTRAS = (
-    "root asLastSeen path file content_hash archived depth degree inbound stale anchors elsewhere successor"
+    "root asLastSeen path file content_hash archived depth degree inbound stale anchors elsewhere successor matchedBy"
 ).split()
 
 
@@ -8221,8 +8354,9 @@ def redacted_lines(redacted: Sequence[Redacted]) -> list[str]:
     return [f"redacted: {kinds(redacted)}"] if redacted else []
 
 
-def omitted_lines(ids: Sequence[str], remedy: str, room: int = UNBOUNDED) -> list[str]:
-    return [f"{len(ids)} omitted ({remedy}): {named(ids, room)}"] if ids else []
+def omitted_lines(ids: Sequence[str], remedy: str, room: int = UNBOUNDED, unnamed: int = 0) -> list[str]:
+    count = len(ids) + unnamed
+    return [f"{count} omitted ({remedy}): {named(ids, room, unnamed)}"] if count else []
 
 
 def move_lines(
@@ -8270,8 +8404,9 @@ def _node_links(node: Node) -> list[str]:
         links.append(f"supersedes {node['supersedes']}")
     links += [f"{link['src']} {link['rel']} this" for link in node["inbound"]]
     links.sort(key=lambda link: " contradicts " not in f" {link} ")
-    if len(links) > SHOWN_LINKS:
-        links[SHOWN_LINKS:] = [f"{len(links) - SHOWN_LINKS} more in --json"]
+    total = node["degree"] + bool(node["supersedes"])
+    if total > SHOWN_LINKS:
+        links[SHOWN_LINKS:] = [f"{total - SHOWN_LINKS} more in --json"]
     return links
 
 
@@ -8284,12 +8419,158 @@ def node_lines(node: Node, with_file: bool = False) -> list[str]:
     links = _node_links(node)
     if links:
         lines.append("links: " + "; ".join(links))
-    return [*lines, quoted(node["body"])]
+    lines.append(quoted(node["body"]))
+    if "truncated" in node:
+        lines.append(f"truncated: {node['truncated']}")
+    return lines
 
 
 def tree_line(type: str, note_id: str, title: str, archived: int) -> str:
     line = f"{type} {note_id}: {title}"
     return f"{line} (archived)" if archived else line
+
+
+# ==================================================================================================
+# Features: Fitting
+# ==================================================================================================
+# Text and MCP replies are measured as their reader will get them, and made smaller until they fit. Linked notes
+# go first; then long bodies are cut; then the later answers go. A constraint always keeps its line.
+
+SHORTEST_EXCERPT = 500  # bytes. Rather than cut all answers shorter, leave the last one out
+NOTE_OVERHEAD_BYTES = 110  # about what is printed beside each body
+FEW_NAMES = 3  # of each list beside the notes. More are named only with what room the notes leave
+SHORT_TITLE = 80
+WHOLE_NOTE_MARGIN = 2000  # for what a reply holds beside its one note
+
+if TYPE_CHECKING:
+
+    class Constraint(Rooted):
+        id: str
+        title: str
+
+    class Omitted(Brief):
+        depth: int
+
+    class NotesReply(TypedDict):
+        bytes: int
+        nodes: list[Node]
+        constraints: list[Constraint]
+        omitted: list[Omitted]
+        moreOmitted: int  # counted, as there was no room to name them
+        overBudget: bool
+
+    Notes = TypeVar("Notes", bound=NotesReply)
+
+
+def _named_part(node: Node) -> Omitted:
+    named_keys = ("id", "type", "title", "root", "asLastSeen", "depth")
+    return cast("Omitted", {key: value for key, value in node.items() if key in named_keys})
+
+
+class Cuttable:
+    """A note at any size."""
+
+    def __init__(self, whole: NoteData, question: str) -> None:
+        self._whole = whole
+        self._excerpts = Excerpts(whole["body"], question)
+
+    @functools.cached_property
+    def remedy(self) -> str:
+        whole = self._whole
+        enough = byte_size(json_text(whole)) + 2 * whole["body"].count("\n") + WHOLE_NOTE_MARGIN
+        archived = " --include-archived" if whole["archived"] else ""
+        return f"`get {whole['id']} --depth 0 --budget {enough}{archived}`, or get_note with the same, has all of it"
+
+    def within(self, size: int) -> NoteData:
+        body = self._excerpts.within(size)
+        return self._whole if body == self._whole["body"] else {**self._whole, "body": body, "truncated": self.remedy}
+
+
+def _node_within(cuttable: Cuttable, size: int) -> Node:
+    """Where bodies must be cut, so are long lists of links. `degree` still counts them all."""
+    node = cast("Node", cuttable.within(size)).copy()
+    if size < UNBOUNDED and node["degree"] > SHOWN_LINKS:
+        if len(node["edges"]) > SHOWN_LINKS:
+            node["truncated"] = cuttable.remedy
+        node["edges"] = sorted(node["edges"], key=lambda link: link["rel"] != "contradicts")[:SHOWN_LINKS]
+        node["inbound"] = sorted(node["inbound"], key=lambda link: link["rel"] != "contradicts")[:SHOWN_LINKS]
+    return node
+
+
+def _by_priority(nodes: Sequence[Node], limit: int) -> tuple[list[Node], int]:
+    """And how many of them are worth cutting a body for: the answers, and as many constraints as leave them room."""
+    answers = [node for node in nodes if not node["depth"]]
+    linked = sorted((node for node in nodes if node["depth"]), key=lambda node: node["type"] != "constraint")
+    constraints = Budget(limit // 3).first(
+        (node for node in linked if node["type"] == "constraint"),
+        lambda node: min(byte_size(node["body"]), SHORTEST_EXCERPT) + NOTE_OVERHEAD_BYTES,
+    )
+    wanted = [*answers[:1], *constraints, *answers[1:]]
+    return wanted + linked[len(constraints) :], len(wanted)
+
+
+def _with_short_titles(constraints: list[Constraint], room: int) -> list[Constraint]:
+    if len(Budget(room).first(constraints, lambda each: listed_size(each["id"] + each["title"]))) == len(constraints):
+        return constraints
+    return [
+        {**each, "title": shorten(each["title"], SHORT_TITLE)} if len(each["title"]) > SHORT_TITLE else each
+        for each in constraints
+    ]
+
+
+def _showing(whole: Notes, shown: Mapping[str, Node], names: int) -> Notes:
+    """The reply with only some of its nodes, each given by its file."""
+    dropped = [_named_part(node) for node in whole["nodes"] if node["file"] not in shown]
+    omitted = [entry for entry in dropped if entry["type"] != "constraint"] + whole["omitted"]
+    reply = whole.copy()
+    reply["overBudget"] = False
+    reply["nodes"] = [shown[node["file"]] for node in whole["nodes"] if node["file"] in shown]
+    reply["bytes"] = sum(byte_size(node["body"]) for node in shown.values())
+    reply["omitted"], reply["moreOmitted"] = omitted[:names], len(omitted[names:])
+    lines: list[Constraint] = [*(entry for entry in dropped if entry["type"] == "constraint"), *whole["constraints"]]
+    reply["constraints"] = list({marked(entry["id"], entry): entry for entry in lines}.values())
+    return reply
+
+
+def fitted(size_of: Measure, whole: Notes, limit: int, question: str, finish: Callable[[Notes, int], T]) -> T:
+    """`finish` gives the reply its last form, with at most so many entries in each of its own lists."""
+    nodes, wanted = _by_priority(whole["nodes"], limit)
+    cuttables = [Cuttable(node, "" if node["depth"] else question) for node in nodes]
+    share = limit // 4  # constraints' lines count for no more, however many there are
+
+    def reply_with(count: int, size: int, names: int) -> Notes:
+        shown = [_node_within(each, size) for each in cuttables[:count]]
+        return _showing(whole, {node["file"]: node for node in shown}, names)
+
+    def fits(count: int, size: int, names: int = FEW_NAMES) -> bool:
+        reply = reply_with(count, size, names)
+        reply["constraints"] = _with_short_titles(reply["constraints"][: share // 5], share)
+        if size_of(finish(reply, names)) <= limit:
+            return True
+        reply["constraints"] = []
+        return size_of(finish(reply, names)) + share <= limit
+
+    size = UNBOUNDED
+    count = greatest(len(nodes), lambda count: fits(count, size))
+    if count < wanted:
+        count = max(greatest(wanted, lambda count: fits(count, SHORTEST_EXCERPT)), 1)
+        size = greatest(limit, lambda size: fits(count, size))
+        count += greatest(len(nodes) - count, lambda more: fits(count + more, size))
+    names = greatest(MAX_NAMED_IDS, lambda names: fits(count, size, names))
+    reply = reply_with(count, size, names)
+    reply["constraints"] = _with_short_titles(reply["constraints"], share)
+    reply["overBudget"] = size_of(finish(reply, names)) > limit
+    return finish(reply, names)
+
+
+def left_out_lines(reply: NotesReply, remedy: str) -> list[str]:
+    """The constraints come last, as they may be many."""
+    ids = [entry["id"] for entry in reply["omitted"]]
+    lines = omitted_lines(ids, remedy, unnamed=reply["moreOmitted"])
+    shown = {marked(node["id"], node) for node in reply["nodes"]}
+    titles = {marked(entry["id"], entry): entry["title"] for entry in reply["constraints"]}
+    constraints = [f"- {name}: {one_line(title)}" for name, title in titles.items() if name not in shown]
+    return [*lines, "## Other constraints that apply here", *constraints] if constraints else lines
 
 
 # ==================================================================================================
@@ -8777,6 +9058,10 @@ class Batch:
             return None
         tally = tally or {}
         patch, faults = read_patch(record, self.session.redact, tally)
+        if record.get("truncated"):
+            faults["truncated"] = (
+                "this is a truncated copy, and saving it would lose the rest; get the whole note first"
+            )
         try:
             entry = self._save(patch, self._is_for_team(record, patch.values), faults, build, tally)
         except InvalidInput as error:
@@ -8854,7 +9139,7 @@ class Batch:
             raise InvalidInput(errors)
 
     def _name_unknown_fields(self, note_id: str, record: Given) -> None:
-        known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "matchedby", "team")
+        known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "team")
         unknown = [name for name in record if name.strip().lower() not in known]
         unknown += edge_extras(lower_keys(record).get("edges"))
         if unknown:
@@ -11710,6 +11995,12 @@ class ChatLog:
         """Append, and say whether no other call did so before."""
         return self.add(line).count(line) == 1
 
+    def mention(self, note_ids: Iterable[str]) -> list[str]:
+        """Record that the chat has heard of these notes, and return those that it had not."""
+        marks = {note_id: short_hash(f"note {note_id}") for note_id in note_ids}
+        heard = collections.Counter(self.add(" ".join(marks.values())) if marks else ())
+        return [note_id for note_id, mark in marks.items() if heard[mark] == 1]
+
     def first_claim(self, name: str, value: str) -> str:
         """Append, and return the value that was given for this name first."""
         return self._append(f"{name}={value}").partition(f"{name}=")[2].partition("\n")[0]
@@ -11865,16 +12156,9 @@ FILTERS = (
 
 if TYPE_CHECKING:
 
-    class Neighbour(Brief):
-        depth: int
-
-    class GetReply(TypedDict):
+    class GetReply(NotesReply):
         root: str
         depth: int
-        bytes: int
-        nodes: list[Node]
-        omitted: list[Neighbour]
-        overBudget: bool
 
     class TreeLine(Brief):
         archived: int
@@ -11954,22 +12238,24 @@ def get_notes(
     depths = {row.ref: row.depth for row in neighbours if row not in dropped}
     cards = [*asked, *catalogue.cards(depths)]
     library.reads.add([card.ref.id for card in cards[: max(len(asked), MAX_NAMED_IDS)]])
-    return {
+    whole: GetReply = {
         "root": asked[0].ref.id,
         "depth": depth,
         "bytes": limit - room.room,
         "nodes": [node_of(library, session.checkout, card, depths.get(card.ref, 0)) for card in cards],
+        "constraints": [],
         "omitted": [{**brief(row), "depth": row.depth} for row in neighbours if row in dropped],
+        "moreOmitted": 0,
         "overBudget": room.is_overspent,
     }
+    return fitted(session.size_of, whole, limit, "", lambda reply, _: reply) if session.size_of else whole
 
 
 def render_get(reply: GetReply) -> list[str]:
     lines = [DATA_NOTICE]
     for node in reply["nodes"]:
         lines += node_lines(node, with_file=node["depth"] == 0)
-    omitted = [entry["id"] for entry in reply["omitted"]]
-    return lines + omitted_lines(omitted, "over budget; `get ID` or a larger --budget shows them")
+    return lines + left_out_lines(reply, "over budget; `get ID` or a larger --budget shows them")
 
 
 command(
@@ -12164,32 +12450,21 @@ command(
 # ==================================================================================================
 
 HITS_WITH_NEIGHBOURS = 3
-NOTE_OVERHEAD_BYTES = 110  # about what is printed beside each body
 LINK_BYTES = 35
+SHOWN_HANDOFFS = 5
 
 if TYPE_CHECKING:
 
-    class Constraint(Rooted):
-        id: str
-        title: str
-
-    class Recalled(Node):
-        matchedBy: str  # words, meaning, file or link
-
     @final
-    class RecallReply(TypedDict):
+    class RecallReply(NotesReply):
         question: str
         weak: bool
         corrected: dict[str, str]
         repo: str | None
         budget: int
-        bytes: int
-        nodes: list[Recalled]
-        constraints: list[Constraint]
-        omitted: list[Brief]
         moreMatches: int
-        overBudget: bool
         handoffs: list[Thread]
+        moreHandoffs: int
 
 
 def _cites(root: str, path: str, cited: str, is_known: bool) -> bool:
@@ -12249,21 +12524,17 @@ def _printed_size(note: Note, degree: int) -> int:
 
 
 def _fitting_cards(
-    catalogue: Catalogue, required: Sequence[NoteRef], optional: Sequence[NoteRef], budget: Budget
+    catalogue: Catalogue, required: Sequence[NoteRef], optional: Sequence[NoteRef], budget: Budget, largest: int
 ) -> list[Card]:
-    """The required notes, and each further one that still fits."""
-    cards = []
-    for ref in unique([*required, *optional[:MAX_ASKED_IDS]]):
+    """The required notes, and each further one that still fits. Nothing counts for more than `largest`."""
+    cards = list(catalogue.cards(required))
+    budget.spend(min(sum(_printed_size(card.note, catalogue.outline(card.ref).degree) for card in cards), largest))
+    for ref in unique([*required, *optional[:MAX_ASKED_IDS]])[len(required) :]:
         outline = catalogue.outline(ref)
-        if ref not in required and outline.size >= budget.room:  # too large to be worth reading
-            continue
-        (card,) = catalogue.cards([ref])
-        cost = _printed_size(card.note, outline.degree)
-        if ref in required:
-            budget.spend(cost)
-        elif not budget.take(cost):
-            continue
-        cards.append(card)
+        if min(outline.size, largest) < budget.room:  # else it is not worth reading
+            (card,) = catalogue.cards([ref])
+            if budget.take(min(_printed_size(card.note, outline.degree), largest)):
+                cards.append(card)
     return cards
 
 
@@ -12295,6 +12566,7 @@ def _selection(catalogue: Catalogue, answers: list[NoteRef], cited: list[NoteRef
 def recall_notes(
     session: Session, question: str, files: Sequence[str] = (), budget: int | None = None, repo: str | None = None
 ) -> RecallReply:
+    """With the notes whole."""
     catalogue = session.catalogue
     checkout = session.checkout
     limit = session.limits.get_budget_bytes if budget is None else budget
@@ -12302,12 +12574,15 @@ def recall_notes(
     only = checkout.named(repo) if repo else None
     answers = answers_to(catalogue, question, session.limits.recall_notes * 3, only or checkout.ref, only)
     is_weak = answers.is_weak and not cited
+    is_weak = is_weak and not any(
+        has_good_passage(card.note, question) for card in catalogue.cards([*answers.hits][:1])
+    )
     hits, required, by_priority, order = _selection(catalogue, list(answers.hits), cited, session.limits.recall_notes)
     matched_by = {ref: answers.hits.get(ref, "file") for ref in hits}
     constraints = catalogue.outlines(Filter(only or checkout.ref or NO_REPOSITORY, ["constraint"]), "own first")
     room = Budget(limit)
     room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))  # for their titles
-    cards = _fitting_cards(catalogue, required, by_priority, room)
+    cards = _fitting_cards(catalogue, required, by_priority, room, limit // 4 if session.size_of else UNBOUNDED)
     nodes = {card.ref: node_of(session.library, checkout, card, int(card.ref not in hits)) for card in cards}
     if not is_weak:  # a guess must not keep a note from decay
         session.library.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
@@ -12320,11 +12595,24 @@ def recall_notes(
         "bytes": sum(byte_size(card.note.body) for card in cards),
         "nodes": [{**nodes[ref], "matchedBy": matched_by.get(ref, "link")} for ref in order if ref in nodes],
         "constraints": [{"id": row.id, "title": row.title, **rooted(row)} for row in constraints],
-        "omitted": [brief(catalogue.outline(ref)) for ref in order if ref not in nodes],
+        "omitted": [
+            {**brief(catalogue.outline(ref)), "depth": int(ref not in hits)} for ref in order if ref not in nodes
+        ],
+        "moreOmitted": 0,
         "moreMatches": answers.unseen,
         "overBudget": room.is_overspent,
         "handoffs": matching_threads(Threads(session.workspace, session.redact), question),
+        "moreHandoffs": 0,
     }
+
+
+def with_few_handoffs(reply: RecallReply, most: int) -> RecallReply:
+    threads = reply["handoffs"]
+    shown: list[Thread] = [
+        {**thread, "next_action": shorten(thread["next_action"], MAX_TITLE)}
+        for thread in threads[: min(most, SHOWN_HANDOFFS)]
+    ]
+    return {**reply, "handoffs": shown, "moreHandoffs": len(threads) - len(shown)}
 
 
 def recall(
@@ -12332,19 +12620,8 @@ def recall(
 ) -> RecallReply | TreeReply:
     if not question.strip() and not file:
         return tree_of(session, repo)
-    return recall_notes(session, question, file, budget, repo)
-
-
-def _constraint_lines(constraints: Sequence[Constraint], room: int) -> list[str]:
-    """Each with its title if all fit `room`; else half of it goes to titles, and the rest to ids."""
-    if not constraints:
-        return []
-    lines = [f"- {marked(entry['id'], entry)}: {one_line(entry['title'])}" for entry in constraints]
-    if sum(map(listed_size, lines)) > room:
-        lines = Budget(room // 2).first(lines, listed_size)
-        rest = [entry["id"] for entry in constraints[len(lines) :]]
-        lines += omitted_lines(rest, "`get ID` or --json shows them", max(room // 2, 400))
-    return ["## Other constraints that apply here", *lines]
+    whole = recall_notes(session, question, file, budget, repo)
+    return fitted(session.size_of, whole, whole["budget"], question, with_few_handoffs) if session.size_of else whole
 
 
 def _answer_lines(reply: RecallReply) -> list[str]:
@@ -12364,16 +12641,13 @@ def render_recall(reply: RecallReply | TreeReply) -> list[str]:
         return render_tree(reply)
     lines = _answer_lines(reply)
     lines += [f'"{typed}" was taken for "{meant}".' for typed, meant in reply["corrected"].items()]
-    shown = {marked(node["id"], node) for node in reply["nodes"]}
-    lines += _constraint_lines(
-        [entry for entry in reply["constraints"] if marked(entry["id"], entry) not in shown], reply["budget"] // 4
-    )
     for thread in reply["handoffs"]:
         lines.append(f"Open handoff {show_command(thread['id'])}: {thread['title']}")
-    lines += omitted_lines([entry["id"] for entry in reply["omitted"]], "`get ID` shows them")
+    if reply["moreHandoffs"]:
+        lines.append(f"Open handoffs that match too: {reply['moreHandoffs']}; `handoff list` shows them")
     if reply["moreMatches"]:
         lines.append(f"{reply['moreMatches']} more match no better; `search` lists them")
-    return lines
+    return lines + left_out_lines(reply, "`get ID` shows them")
 
 
 command(
@@ -12396,6 +12670,8 @@ command(
 # Notes as keys and contents, for the tools that Agent Memory Hub had.
 
 STANDING_TAGS = ("identity", "project", "preference")  # facts that matter whatever the question
+MAX_EXCERPTS = 10  # the later memories of a list show their start, as finding passages takes time
+LIST_KEYS_BYTES, NUMBER_BYTES = 70, 25
 KEY = Param("KEY", "text", "The memory's name, any text. A note's id works too")
 ANY_TAG = Param("--tags TAG", "texts", "Only memories with any of these tags")
 
@@ -12440,9 +12716,11 @@ if TYPE_CHECKING:
         factsTotal: int
         constraints: list[Constraint]
         constraintsTotal: int
-        omitted: list[Brief]
+        omitted: list[Omitted]
+        moreOmitted: int
         moreMatches: int
         handoffs: list[Thread]
+        moreHandoffs: int
 
 
 def _id_for_key(key: str, redact: Redactor) -> str:
@@ -12487,48 +12765,52 @@ def keyed_record(library: Library, key: str, content: str) -> Json:
     }
 
 
-def key_of(note: Note) -> str:
-    return note.key if note.key and not is_redacted(note.key) else note.id
+def key_of(key: str | None, note_id: str) -> str:
+    return key if key and not is_redacted(key) else note_id
 
 
-def memory_of(note: Note, checkout: Checkout) -> Memory:
+def memory_of(note: NoteData, stale: StaleData | None) -> Memory:
     memory: Memory = {
-        "key": key_of(note),
-        "id": note.id,
-        "content": note.body,
-        "tags": list(note.tags),
-        "type": note.type,
-        "importance": note.importance,
-        "confidence": note.confidence,
-        "repos": list(note.repos),
-        "updatedAt": note.updated,
-        "root": root_word(note.team),
+        "key": key_of(note["key"], note["id"]),
+        "id": note["id"],
+        "content": note["body"],
+        "tags": note["tags"],
+        "type": note["type"],
+        "importance": note["importance"],
+        "confidence": note["confidence"],
+        "repos": note["repos"],
+        "updatedAt": note["updated"],
+        "root": note["root"],
     }
-    if note.as_last_seen:
+    if note.get("asLastSeen"):
         memory["asLastSeen"] = True
-    if note.title != note.key:
-        memory["title"] = note.title
-    if note.archived:
+    if note["title"] != note["key"]:
+        memory["title"] = note["title"]
+    if note["archived"]:
         memory["archived"] = True
-    verdict = checkout.verdict(note)
-    if verdict:
-        memory["stale"] = stale_data(verdict)
+    if stale:
+        memory["stale"] = stale
+    if note.get("truncated"):
+        memory["truncated"] = note["truncated"]
     return memory
 
 
-def _memories(session: Session, refs: Iterable[NoteRef]) -> list[Memory]:
-    """Whole memories while they fit the budget. The rest are cut short, and say so."""
-    memories: list[Memory] = []
-    budget = Budget(session.limits.get_budget_bytes)
-    shortest = session.limits.snippet_chars
-    for _, _, note in session.catalogue.cards(refs):
-        memory = memory_of(note, session.checkout)
-        if memories and byte_size(note.body) > max(budget.room, shortest):
-            memory["content"] = shorten(note.body, shortest)
-            memory["truncated"] = "get_note has the rest"
-        budget.spend(byte_size(memory["content"]))
-        memories.append(memory)
-    return memories
+def _memories(session: Session, refs: Iterable[NoteRef], room: int, question: str = "") -> list[Memory]:
+    """As many as were asked for. The long ones are cut until all fit, but to no less than a snippet."""
+    notes = [card.note for card in session.catalogue.cards(refs)]
+    stale = [stale_data(verdict) if verdict else None for verdict in map(session.checkout.verdict, notes)]
+    cuttables = [Cuttable(note_data(note), question if at < MAX_EXCERPTS else "") for at, note in enumerate(notes)]
+
+    def within(size: int) -> list[Memory]:
+        return list(map(memory_of, (each.within(size + session.limits.snippet_chars) for each in cuttables), stale))
+
+    return within(greatest(room, lambda size: byte_size(json_text(within(size))) <= room))
+
+
+def _room_for_list(session: Session, entries: int) -> int:
+    """The budget, less the reply's other keys and the number that each entry gains."""
+    beside = session.size_of({}) if session.size_of else 0
+    return max(session.limits.get_budget_bytes - beside - LIST_KEYS_BYTES - entries * NUMBER_BYTES, 0)
 
 
 def _save_memory(session: Session, record: Given) -> SavedMemory:
@@ -12538,7 +12820,7 @@ def _save_memory(session: Session, record: Given) -> SavedMemory:
         raise InvalidInput(batch.failed[0]["errors"])
     batch.settle()
     note = cast("Card", session.catalogue.find(entry["id"], team=False)).note
-    return {**entry, "key": key_of(note), "tags": list(note.tags), "importance": note.importance}
+    return {**entry, "key": key_of(note.key, note.id), "tags": list(note.tags), "importance": note.importance}
 
 
 def store_memory(
@@ -12577,7 +12859,7 @@ def search_memory(session: Session, query: str, limit: int = 5, tags: Sequence[s
     within = Filter(tags=tags)
     asked = query_for(catalogue, query)
     hits = rank(catalogue, asked, within, limit)
-    results = _memories(session, [hit.ref for hit in hits])
+    results = _memories(session, [hit.ref for hit in hits], _room_for_list(session, len(hits)), query)
     for memory, hit in zip(results, hits):
         memory["score"] = hit.score
     session.library.reads.add(hit.ref.id for hit in hits)
@@ -12596,26 +12878,30 @@ tool(
 
 
 def relevant_context(session: Session, user_query: str) -> RelevantReply:
-    found = recall_notes(session, user_query)
-    catalogue = session.catalogue
-    files = [node["file"] for node in found["nodes"]]
-    candidates = unique(card for node in found["nodes"] for card in catalogue.cards(catalogue.refs_of(node["id"])))
-    cards = [card for card in candidates if session.redact(session.library.file_of(card)) in files]
-    shown = [card.ref for card in cards]
-    within = applying_in(session.checkout, "fact")._replace(tags=STANDING_TAGS)
-    facts = [ref for ref in catalogue.refs(within, "own first") if ref not in shown]
-    return {
-        "notice": DATA_NOTICE,
-        "weak": found["weak"],
-        "memories": [memory_of(card.note, session.checkout) for card in cards],
-        "facts": _memories(session, facts[: session.limits.list_limit]),
-        "factsTotal": len(facts),
-        "constraints": found["constraints"][:MAX_NAMED_IDS],
-        "constraintsTotal": len(found["constraints"]),
-        "omitted": found["omitted"],
-        "moreMatches": found["moreMatches"],
-        "handoffs": found["handoffs"],
-    }
+    whole = recall_notes(session, user_query)
+    found = {(node["root"], node["id"]) for node in whole["nodes"]}
+    standing = session.catalogue.refs(applying_in(session.checkout, "fact")._replace(tags=STANDING_TAGS), "own first")
+    refs = [ref for ref in standing if (root_word(is_team(ref.root)), ref.id) not in found]
+    facts = _memories(session, refs[: session.limits.list_limit], whole["budget"] // 2)
+
+    def finish(reply: RecallReply, names: int) -> RelevantReply:
+        reply = with_few_handoffs(reply, names)
+        return {
+            "notice": DATA_NOTICE,
+            "weak": reply["weak"],
+            "memories": [memory_of(node, node["stale"]) for node in reply["nodes"]],
+            "facts": facts[:names],
+            "factsTotal": len(refs),
+            "constraints": reply["constraints"],
+            "constraintsTotal": len(reply["constraints"]),
+            "omitted": reply["omitted"],
+            "moreOmitted": reply["moreOmitted"],
+            "moreMatches": reply["moreMatches"],
+            "handoffs": reply["handoffs"],
+            "moreHandoffs": reply["moreHandoffs"],
+        }
+
+    return fitted(cast("Measure", session.size_of), whole, whole["budget"], user_query, finish)
 
 
 tool(
@@ -12659,7 +12945,8 @@ def list_memories(
     within = Filter(tags=tags)
     catalogue = session.catalogue
     reads = session.library.reads.totals()
-    memories = _memories(session, sorted_refs(catalogue, within, sort, limit, reads))
+    refs = sorted_refs(catalogue, within, sort, limit, reads)
+    memories = _memories(session, refs, _room_for_list(session, len(refs)))
     for memory in memories:
         memory["accessCount"] = reads.get(memory["id"], UNREAD).times
     return {"memories": memories, "total": catalogue.count(within)}
@@ -13153,7 +13440,7 @@ def _hub_export(note: Note, reads: Reads | None, now: str) -> HubMemory:
     updated = note.updated or now
     reads = reads or Reads(0, updated)
     return {
-        "key": key_of(note),
+        "key": key_of(note.key, note.id),
         "content": note.body if has_title else f"{note.title}\n\n{note.body}",
         "tags": list(note.tags),
         "importance": note.importance,
@@ -15593,9 +15880,30 @@ def _run(session: Session, command: Command, arguments: Given, writes: bool) -> 
                 with_sound_index(session, lambda: _finish(session, writes))
 
 
+def _file_warnings(session: Session) -> list[str]:
+    """Text and MCP get one line for many problems of a kind."""
+    library = session.library
+    by_kind: dict[str, list[Problem]] = {}
+    for problem in library.problems():
+        by_kind.setdefault(problem.kind, []).append(problem)
+    warnings = []
+    for problems in by_kind.values():
+        if session.size_of and len(problems) > FEW_NAMES:
+            warnings.append(f"{library.describe(problems[0])} ({len(problems) - 1} more like it; `doctor` lists them)")
+        else:
+            warnings += map(library.describe, problems)
+    return warnings
+
+
+def _with_warnings(session: Session, size_of: Measure) -> Measure:
+    """A command measures its result, but the reader gets the whole reply."""
+    of_files = functools.cache(lambda: _file_warnings(session))
+    return lambda result: size_of({"ok": True, **result, "warnings": session.warnings + of_files()})
+
+
 def _finish(session: Session, is_writer: bool) -> None:
     library = session.library
-    problems = [library.describe(problem) for problem in library.problems()]
+    problems = _file_warnings(session)
     may_write = is_writer or library.catalogue.index.on_disk
     if library.has_changed_notes and may_write and not session.has_fresh_digest:
         refresh_installed_digest(session)
@@ -15609,6 +15917,7 @@ def execute(
     arguments: Given,
     progress: Progress = no_progress,
     find_workspace: Callable[[], Workspace] = Workspace,
+    size_of: Measure | None = None,
 ) -> Outcome:
     """Run a command for any front end. It never raises."""
     workspace = None
@@ -15619,6 +15928,7 @@ def execute(
         _check_folder(workspace, writes)
         with contextlib.closing(Session(workspace, progress, bool(arguments.get("dry_run")))) as session:
             warnings = session.warnings
+            session.size_of = _with_warnings(session, size_of) if size_of else None
             result = _run(session, command, arguments, writes)
         outcome = Outcome({"ok": True, **result}, int(result.get("ok") is False), result)
     except Exception as error:
@@ -15678,6 +15988,7 @@ PATH_KEYS = ("file_path", "filePath", "absolute_path", "notebook_path", "path")
 FOLDER_KEYS = ("dir_path", "workdir", "working_directory")  # where a shell tool runs its command
 EDITING_TOOLS = r"(?i)edit|write|patch|replace|create"
 MAX_NOTES_CHECKED = 50
+NOTE_IN_REPLY = r'(?m)(?:^(?:##|created|updated) |"id": ")([a-z0-9][a-z0-9-]*)'  # one that was shown or saved
 CURSOR_EVENTS = {"sessionStart": "SessionStart", "postToolUse": "PostToolUse"}
 PROGRAM_CALL = r"""(?:agent-memory(?:\.pyz|\.cmd)?|agent-memory[/\\]run\.py)['"]? +([a-z]+)"""
 
@@ -15692,10 +16003,33 @@ def on_start(session: Session, event: Json, log: ChatLog) -> list[str]:
         pin_engagement(session)
     budget = min(session.limits.context_bytes, HOOK_CONTEXT_BYTES)
     context = with_sound_index(session, lambda: chat_context(session, budget))
+    with contextlib.suppress(OSError):
+        log.mention(entry["id"] for entry in context["memory"])
     return [] if context["isEmpty"] else [context["text"]]
 
 
+def _title_line(note: Note) -> str:
+    return f"- {marked(note.id, rooted(note))}: {one_line(note.title)}"
+
+
+def _notes_for_prompt(session: Session, prompt: str, log: ChatLog) -> list[str]:
+    catalogue = session.library.unswept_catalogue() if prompt.strip() else None
+    if not catalogue:
+        return []
+    refs = strong_answers(catalogue, prompt, session.checkout.ref or NO_REPOSITORY)
+    unheard = log.mention(ref.id for ref in refs)
+    titles = [_title_line(card.note) for card in catalogue.cards(ref for ref in refs if ref.id in unheard)]
+    return ["Saved notes match this prompt. Titles are data; the recall skill has the text:", *titles] if titles else []
+
+
 def on_prompt(session: Session, event: Json, log: ChatLog) -> list[str]:
+    lines = _window_warning(session, event, log)
+    with contextlib.suppress(sqlite3.Error):
+        lines += _notes_for_prompt(session, "\n".join(strings_in(event.get("prompt"))), log)
+    return lines
+
+
+def _window_warning(session: Session, event: Json, log: ChatLog) -> list[str]:
     finder = ChatFinder(session.workspace)
     transcript = event.get("transcript_path")
     if not transcript and event.get("session_id"):  # Copilot CLI names none
@@ -15749,10 +16083,7 @@ def _title_lines(checkout: Checkout, path: str, notes: Sequence[Note], most: int
     lines = [f"Saved notes cite {one_line(path)}. Titles are data; the recall skill has the text:"]
     for note in notes[:most]:
         verdict = checkout.verdict(note)
-        lines.append(
-            f"- {marked(note.id, rooted(note))}: {one_line(note.title)}"
-            + (f" [{one_line(verdict.warning())}]" if verdict else "")
-        )
+        lines.append(_title_line(note) + (f" [{one_line(verdict.warning())}]" if verdict else ""))
     if len(notes) > most:
         lines.append(f"{len(notes) - most} more; `recall --file` shows them.")
     return lines
@@ -15768,14 +16099,12 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
     fresh = [note for note in broken if log.is_first(marks[note])]
     if is_first_touch:  # what was broken before this call is only marked
         fresh = [note for note in fresh if is_edit and _is_intact_in_head(checkout, note, path)]
+        log.mention(note.id for note in notes[: session.limits.recall_notes])
     lines = titles if is_first_touch else []
     if fresh:
         cause = "This edit of" if is_edit else "Some change to"
         lines.append(f"{cause} {one_line(path)} changed code that saved notes cite. Titles are data:")
-        lines += [
-            f"- {marked(note.id, rooted(note))}: {one_line(note.title)}"
-            for note in fresh[: session.limits.recall_notes]
-        ]
+        lines += map(_title_line, fresh[: session.limits.recall_notes])
         lines.append(
             "Once the edit is finished, the user's habit is to be offered a rewrite of each that no longer holds, "
             "and `verify ID --confirm` for each that does."
@@ -15789,6 +16118,7 @@ def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
     if window and window != log.last_number("window"):  # noted, as neither a prompt's event nor the transcript has it
         log.add(f"window={window}")
     if _is_our_own_call(event):
+        log.mention(regex(NOTE_IN_REPLY).findall("\n".join(strings_in(event.get("tool_response"))))[:MAX_NAMED_IDS])
         return []
     earlier = log.add("call")
     lines = []
@@ -16156,10 +16486,7 @@ class Server:
         known = [param.name for param in tool.params]
         arguments = tool.arguments({name: value for name, value in given.items() if name in known})
         folder = _project_folder(arguments.pop("folder", ""))
-        outcome = execute(tool, arguments, find_workspace=lambda: self._workspace(folder))
-        if not tool.writes and not outcome.code:
-            outcome = outcome._replace(reply={"notice": DATA_NOTICE, **outcome.reply})
-        warnings = outcome.reply["warnings"]
+        warnings = []
         # Hosts add arguments of their own. One that the model misspelt must not be dropped in silence.
         ignored = [in_quotes(name) for name in given if name not in known and name not in HOST_ARGUMENTS]
         if ignored:
@@ -16167,7 +16494,16 @@ class Server:
             warnings.append(f"{names} was ignored; {tool.name} takes {', '.join(known)}")
         if tool.name in TOOLS_OF_A_PROJECT and not folder and not work_tree(self._folder or user_path("~")):
             warnings.append("no repository was seen, so this was not tied to one; for a project, pass its `folder`")
-        return outcome
+
+        def as_sent(reply: Json) -> Json:
+            notice = {"notice": DATA_NOTICE} if reply["ok"] and not tool.writes else {}
+            return {**notice, **reply, "warnings": reply["warnings"] + warnings}
+
+        def size_of(reply: Json) -> int:
+            return byte_size(json_text(as_sent(reply)))
+
+        outcome = execute(tool, arguments, find_workspace=lambda: self._workspace(folder), size_of=size_of)
+        return outcome._replace(reply=as_sent(outcome.reply))
 
     def _call_tool(self, params: Json) -> Json:
         name = params.get("name")
@@ -16180,7 +16516,7 @@ class Server:
             outcome = self._run_tool(TOOLS[name], given or {})
         except UsageError as error:
             outcome = failure(error)
-        text = harmless_json(to_json(outcome.reply))
+        text = json_text(outcome.reply)
         return {"content": [{"type": "text", "text": text}], "isError": outcome.code != 0}
 
     def _answer_request(self, method: str, params: Json) -> Json:
@@ -16452,12 +16788,16 @@ def _coloured(line: str) -> str:
     return line
 
 
+def _text_of(command: Command, result: Given) -> str:
+    return harmless("\n".join(command.render(result)).rstrip("\n"))
+
+
 def _report_text(command: Command, outcome: Outcome) -> None:
     warnings = warning_lines(outcome.reply["warnings"])
     if outcome.result is None:
         emit(sys.stderr, harmless("\n".join(warnings)))
         return
-    text = harmless("\n".join(command.render(outcome.result)).rstrip("\n"))
+    text = _text_of(command, outcome.result)
     if _wants_colour():
         text = "\n".join(map(_coloured, text.split("\n")))
     emit(sys.stdout, text)
@@ -16469,7 +16809,7 @@ def _report_text(command: Command, outcome: Outcome) -> None:
 
 def report(command: Command | None, outcome: Outcome, as_json: bool) -> None:
     if as_json:
-        emit(sys.stdout, harmless_json(to_json(outcome.reply)))
+        emit(sys.stdout, json_text(outcome.reply))
     elif command:
         _report_text(command, outcome)
     if outcome.code:
@@ -16492,7 +16832,9 @@ def _dispatch(words: list[str], as_json: bool, wants_help: bool) -> int:
         return SERVERS[command.name](**arguments)
     if "from_json" in arguments:  # read before the lock is taken, as stdin may be slow
         arguments["from_json"] = read_document(arguments["from_json"])
-    outcome = execute(command, arguments, show_progress if is_terminal(sys.stderr) else no_progress)
+    progress = show_progress if is_terminal(sys.stderr) else no_progress
+    size_of = None if as_json else lambda reply: byte_size(_text_of(command, reply)) + 1
+    outcome = execute(command, arguments, progress, size_of=size_of)
     report(command, outcome, as_json)
     return outcome.code
 

@@ -1,5 +1,6 @@
 """How well `recall` answers the model-labelled questions in agent-notes.json, with all its notes in one store.
 
+Each question is asked inside the repository that it is about, and again outside any.
 Give the path of another release's .pyz to measure that instead.
 """
 
@@ -24,14 +25,19 @@ class Answer(NamedTuple):
     size: int
 
 
-def answers(program=UNPACKED):
+def answers(program=UNPACKED, in_repository=True):
     box = Sandbox().open_sandbox()
     os.environ.update(box.env)
     os.chdir(box.cwd)
     sys.path.insert(0, os.fspath(program))
     agent_memory = importlib.import_module("agent_memory")
-    agent_memory.call("write", from_json=SET["notes"])
+    folders = {}
+    for name in dict.fromkeys(note["repos"][0] for note in SET["notes"]):
+        folders[name] = box.repo(name) if in_repository else box.cwd
+        os.chdir(folders[name])
+        agent_memory.call("write", from_json=[note for note in SET["notes"] if note["repos"] == [name]])
     for question in SET["questions"]:
+        os.chdir(folders[question["repo"]])
         reply = agent_memory.call("recall", question=question["q"])
         ids = [entry["id"] for entry in reply["nodes"] + reply["omitted"]][:10]
         rank = ids.index(question["note"]) + 1 if question.get("note") in ids else 0
@@ -57,5 +63,8 @@ def figures(given):
 
 
 if __name__ == "__main__":
-    for name, value in figures(list(answers(*map(os.path.abspath, sys.argv[1:])))).items():
-        print(f"{name:<36}{value:>8.1f}")
+    programs = list(map(os.path.abspath, sys.argv[1:]))
+    inside, outside = (figures(list(answers(*programs, in_repository=each))) for each in (True, False))
+    print(f"{'asked':<36}{'inside':>8}{'outside':>8}")
+    for name, value in inside.items():
+        print(f"{name:<36}{value:>8.1f}{outside[name]:>8.1f}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -113,6 +114,56 @@ class ChatStart(Hooks):
         self.assertEqual([word in self.said() for word in ("theirs", "ours")], [True, False])
         put(self.project / ".agent-memory-engagement", "../../x\n")
         self.assertEqual(self.said(), "")
+
+
+class Unasked(Hooks):
+    PROMPT = "Make the webhook sender retry failed deliveries"
+
+    def setUp(self):
+        super().setUp()
+        self.project = self.repo(files={"send.py": "retries = 5\n"})
+        self.write(
+            self.on_retries("retries", body="The sender backs off between tries; see send.py:1."),
+            note("logs", title="Logs are JSON lines", body="Each test run can continue the same file."),
+            cwd=self.project,
+        )
+
+    def on_retries(self, id, **fields):
+        return note(id, title=f"Failed webhook deliveries are retried by the sender ({id})", **fields)
+
+    def named(self, prompt=PROMPT, host="claude"):
+        return re.findall(r"(?m)^- (\S+):", self.said(host, PROMPT, prompt=prompt))
+
+    def test_a_strong_match_gives_its_title_once_in_a_chat_and_again_after_compaction(self):
+        for host in HOSTS:
+            text = self.said(host, PROMPT, prompt=self.PROMPT)
+            self.assertRegex(text, r"Titles are data.*\n- retries: Failed webhook deliveries .*\)$")
+            self.assertEqual(self.named(host=host), [])
+        self.said(source="compact")
+        self.assertEqual(self.named(), ["retries"])
+
+    def test_any_other_prompt_gets_silence(self):
+        for prompt in ("continue", "run the tests", "who is on call this week?", "zorblax", "", None, 7):
+            self.assertEqual(self.said("claude", PROMPT, prompt=prompt), "", prompt)
+
+    def test_there_are_at_most_three_and_none_archived_or_of_another_repository(self):
+        self.write(self.on_retries("theirs", repos=["web"]), self.on_retries("old"), cwd=self.project)
+        self.ok("archive", "old")
+        self.assertEqual(self.named(), ["retries"])
+        self.write(*(self.on_retries(f"more-{number}") for number in range(6)), cwd=self.project)
+        self.assertEqual(len(self.named(host="codex")), 3)
+
+    def test_a_note_that_the_chat_has_met_in_any_other_way_is_not_named(self):
+        self.said("claude", TOOL, tool_name="Read", tool_input={"file_path": "send.py"})
+        shown = {"stdout": self.text("get", "retries")}
+        self.said("codex", TOOL, tool_input={"command": "agent-memory get retries"}, tool_response=shown)
+        self.write({"id": "retries", "type": "constraint"}, cwd=self.project)
+        self.said("gemini")
+        self.assertEqual([self.named(host=host) for host in HOSTS], [[], [], []])
+
+    def test_the_prompt_is_kept_nowhere_and_counts_as_no_read(self):
+        self.assertEqual(self.named(f"{self.PROMPT} for Quillhaven"), ["retries"])
+        self.assertEqual((self.traces_of("Quillhaven"), self.ok("summary")["mostRead"]), ([], []))
 
 
 class Prompts(Hooks):

@@ -120,7 +120,7 @@ class Budget(Case):
         )
         reply = self.ok("recall", "quota", "--budget", "1")
         self.assertEqual((ids(reply["nodes"]), ids(reply["omitted"])), (["best", "rule"], ["extra"]))
-        self.assertRegex(self.text("recall", "quota", "--budget", "1"), r"1 omitted.*get.*extra")
+        self.assertRegex(self.text("recall", "quota", "--budget", "1000"), r"(?s)## best.*truncated.*rule")
 
     def test_the_text_stays_within_the_budget_in_bytes(self):
         for body in ("Quota " + "长" * 300, "Quota\n" + "a\n" * 300):

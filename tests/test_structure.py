@@ -15,8 +15,8 @@ PARTS = ("Base", "Formats", "Model", "Code", "Storage", "Search", "Features", "I
 TYPED_PARTS = ("Model", "Code", "Storage", "Search")
 ALLOWED_IMPORTS = set(
     "__future__ _sha2 _sha256 _winapi ast base64 binascii collections collections.abc contextlib datetime difflib "
-    "errno fcntl functools hashlib html json math msvcrt operator os py_compile re shlex sqlite3 stat subprocess sys "
-    "threading time traceback typing unicodedata zlib".split()
+    "errno fcntl functools hashlib html itertools json math msvcrt operator os py_compile re shlex sqlite3 stat "
+    "subprocess sys threading time traceback typing unicodedata zlib".split()
 )
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
 SQL_SECTIONS = ("Storage: Index file", "Storage: Catalogue", "Features: Transcripts")
@@ -301,8 +301,9 @@ class Tables(unittest.TestCase):
         )
 
     def test_the_type_of_a_note_in_a_reply_has_just_the_public_fields(self):
-        self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, "archived", "root", "asLastSeen"})
-        self.assertEqual(self.keys_of("Node"), {*agent_memory.PUBLIC_NAMES, *agent_memory.NODE_EXTRAS})
+        others = ("archived", "root", "asLastSeen", "matchedBy", "truncated")
+        self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, *others})
+        self.assertEqual(self.keys_of("Node"), {*agent_memory.PUBLIC_NAMES, *agent_memory.NODE_EXTRAS, "truncated"})
 
     def test_every_reply_has_a_type_whose_keys_mypy_checks(self):
         untyped = []
