@@ -7474,7 +7474,8 @@ CHANCE_PER_LOG_NOTES = 0.28
 GOOD_FIT_BY_WORDS = 0.3  # for a question whose words the table does not know
 WEAKEST_HIT = 0.65  # of the best score and fit; below both a hit costs more context than it is worth
 WEAKEST_HIT_BY_WORDS = 0.3
-UNASKED_MARGIN = 0.6  # above a good fit
+UNASKED_MARGIN = 8.0  # above a good fit, and shared among the words, so that "run the tests" is met with silence
+UNASKED_MARGIN_BY_WORDS = 0.4
 MAX_UNASKED = 3
 PROMPT_CHARACTERS = 400  # a request comes first, and what is pasted after it would drown its words
 
@@ -7545,10 +7546,9 @@ def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef
 def strong_answers(catalogue: Catalogue, prompt: str, here: RepoRef) -> list[NoteRef]:
     """The notes that apply here and match so well that they are worth naming unasked."""
     query = query_for(catalogue, prompt[:PROMPT_CHARACTERS])
-    if len(query.rarities) < 2 and query.known:  # as "continue" or "thanks", which some note will hold
-        return []
+    margin = query.known * UNASKED_MARGIN / max(len(query.rarities), 1) + (1 - query.known) * UNASKED_MARGIN_BY_WORDS
     hits = rank(catalogue, query, Filter(here), MAX_UNASKED, beyond_words=True)
-    return [hit.ref for hit in hits if hit.fit >= _good_fit(query) + UNASKED_MARGIN]
+    return [hit.ref for hit in hits if hit.fit >= _good_fit(query) + margin]
 
 
 def answers_to(

@@ -31,6 +31,7 @@ TYPE_SHARES = {"constraint": 1, "decision": 8, "convention": 4, "system": 7}
 VOCABULARY = random.Random(0).sample(re.findall(r"(?m)^[a-z]{5,}", read(ROOT / "data" / "words.txt")), 15000)
 ZIPF = list(itertools.accumulate(1 / (rank + 10) for rank in range(len(VOCABULARY))))
 QUESTION = "why is the " + " ".join(VOCABULARY[rank] for rank in (20, 150, 900))  # common, middling and rare
+PROMPT = "Please look at " + " and the ".join(VOCABULARY[rank] for rank in (10, 40, 160, 640, 2560, 5120, 10240))
 
 
 def words(rng, count):
@@ -167,7 +168,7 @@ class Bench(Sandbox):
         transcript = put(self.scratch / "transcript.jsonl", filler * (10**8 // len(filler)) + usage)
         self.configure(progressEveryCalls=10**6)
         for label, event in {
-            "hook: prompt, 100 MB": {"hook_event_name": "UserPromptSubmit"},
+            "hook: prompt, 100 MB": {"hook_event_name": "UserPromptSubmit", "prompt": PROMPT},
             "hook: tool": {"hook_event_name": "PostToolUse", "tool_input": {"file_path": "src/uncited.py"}},
         }.items():
             payload = json.dumps({"session_id": "s", "transcript_path": str(transcript), **event}).encode()
@@ -242,6 +243,7 @@ def main():
         if size == 1000:
             bench.row("search, from the .pyz", ["search", QUESTION], 11, program=[sys.executable, str(PYZ)])
             bench.server_row(runs)
+            bench.hook_rows(runs)
             bench.team_rows(runs)
         if size == 10000:
             bench.hook_rows(runs)
