@@ -140,12 +140,13 @@ if TYPE_CHECKING:
     Measure = Callable[[Any], int]  # how many bytes a reply comes to for its reader
     T = TypeVar("T")
 else:
+    GETTERS = [property(operator.itemgetter(position)) for position in range(40)]
 
     class NamedTupleType(type):
         def __new__(cls, name, bases, body):
             fields = tuple(body.get("__annotations__", ()))
             defaults = {field: body[field] for field in fields if field in body}
-            getters = {field: property(operator.itemgetter(position)) for position, field in enumerate(fields)}
+            getters = {field: GETTERS[position] for position, field in enumerate(fields)}
             tables = {"__slots__": (), "_fields": fields, "_field_defaults": defaults}
             return super().__new__(cls, name, bases, {**body, **getters, **tables})
 
@@ -397,6 +398,9 @@ def timestamp(seconds: float | None = None) -> str:
 @functools.lru_cache(64)  # a note's three times are often one
 def parse_time(text: str) -> str | None:
     """An ISO-like date or time in our one form, in UTC."""
+    with contextlib.suppress(ValueError):  # nearly all are in that form already, and the pattern is slow to compile
+        if len(text) == len("2000-01-01T00:00:00Z") and f"{datetime.fromisoformat(text[:-1]).isoformat()}Z" == text:
+            return text
     match = regex(
         r"(?a)(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[Tt ](\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?)?"
         r" ?(?:[Zz]|UTC|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
@@ -5473,7 +5477,7 @@ def _labels_of(note: Note, words: Searchable) -> set[tuple[str, str]]:
             labels.add((kind, value))
     if not note.archived:
         labels.update([("content", content_label(note)), ("title", words.title)])
-        labels.update(("active-repo", name) for name in note.repos)
+        labels.update(("team-repo" if note.team else "own-repo", name) for name in note.repos)
     if not note.archived_by:  # a note that merely decayed still answers for its files
         anchored = [anchor.path for anchor in mentions_of(note)]
         labels.update(("anchor", path) for path in anchored)
@@ -5888,11 +5892,11 @@ class Catalogue:
         sql = f"SELECT root, id FROM label JOIN note USING (number) WHERE kind = ? AND value = ? AND {self._is_here}"
         return self._refs(f"{sql} ORDER BY archived, updated DESC, id LIMIT ?", (kind, value, limit))
 
-    def repo_counts(self, within: Filter = ACTIVE) -> dict[str, int]:
+    def repo_counts(self, team: bool = True) -> dict[str, int]:
         """How many active notes each repository has, the largest first."""
-        where = _where(within)
-        sql = "SELECT value, count(*) FROM label CROSS JOIN note USING (number) WHERE kind = 'active-repo'"
-        return dict(self._run(f"{sql} AND {where.sql} GROUP BY value ORDER BY 2 DESC, 1", where.values))
+        kinds = ["own-repo", "team-repo"] if team else ["own-repo"]
+        sql = f"SELECT value, count(*) FROM label WHERE kind IN ({_slots(kinds)}) GROUP BY value ORDER BY 2 DESC, 1"
+        return dict(self._run(sql, kinds))
 
     def tag_counts(self) -> dict[str, int]:
         """How many active notes have each tag, the commonest first."""
@@ -6893,31 +6897,26 @@ def is_unspaced(word: str) -> bool:
 def content_words(text: str) -> list[str]:
     """The words that carry a text's meaning: all but function words and the tails of unspaced runs."""
     words = words_of(text)
-    content = []
-    for previous, word in zip(["", *words], words):
-        is_tail = is_unspaced(word) and previous[1:] == word
-        if word not in STOP_WORDS and not is_tail:
-            content.append(word)
-    return content or words
+    whole = [word for previous, word in zip(["", *words], words) if previous[1:] != word or not is_unspaced(word)]
+    return [word for word in whole if word not in STOP_WORDS] or words
+
+
+def title_label(note: Note) -> str:
+    return " ".join(words_of(note.title)) or note.title
 
 
 def searchable_words(note: Note) -> Searchable:
-    title = words_of(note.title)
-    head = title + words_of("\n".join([*note.aliases, *note.tags]))
+    head = words_of("\n".join([note.title, *note.aliases, *note.tags]))
     head += sorted(set(words_of(f"{note.id} {note.key or ''}")).difference(head))
-    return Searchable(
-        " ".join(["", *head, ""]), " ".join(["", *words_of(note.body), ""]), " ".join(title) or note.title
-    )
+    return Searchable(" ".join(["", *head, ""]), " ".join(["", *words_of(note.body), ""]), title_label(note))
 
 
 @functools.lru_cache(10000)
 def rough_stem(word: str) -> str:
     """A start that a word shares with its inflections, for where SQLite's stemmer is not at hand."""
-    if is_unspaced(word):
-        return word
     if not word.isascii():
-        return word[: max(4, len(word) - 2)]
-    for ending in INFLECTIONS:
+        return word if is_unspaced(word) else word[: max(4, len(word) - 2)]
+    for ending in INFLECTIONS if word.endswith(INFLECTIONS) else ():
         if word.endswith(ending) and len(word) - len(ending) >= 3:
             return word[: -len(ending)]
     return word
@@ -6976,6 +6975,7 @@ UNIT = 127  # the length of a unit vector, so that each dimension fits a byte
 MARK_BYTES = DIMENSIONS // 8
 LONGEST_WORD = 40
 LONGEST_PIECE = 18
+SCANNED_BYTES = 3000  # in so few, one search is quicker than more halving
 
 
 def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
@@ -7040,14 +7040,11 @@ class WordTable:
         """The rest of a word's line; nothing, if it has none."""
         data, sought = self._data, f"{word} ".encode()
         low, high = self._start, len(data)
-        while low < high:
+        while high - low > SCANNED_BYTES:
             start = data.rfind(b"\n", 0, (low + high) // 2) + 1
-            end = data.find(b"\n", start)
-            line = data[start:end]
-            if line.startswith(sought):
-                return line[len(sought) :]
-            low, high = (end + 1, high) if line < sought else (low, start)
-        return b""
+            low, high = (start, high) if data[start : start + len(sought)] <= sought else (low, start)
+        start = data.find(b"\n" + sought, low - 1, high) + 1
+        return data[start + len(sought) : data.find(b"\n", start)] if start else b""
 
     def _vector(self, word: str) -> int:
         total = 0
@@ -7332,11 +7329,22 @@ ARCHIVED_FACTOR = 0.5
 ELSEWHERE_FACTOR = 0.8
 GREATEST_FACTOR = (1 + IMPORTANCE_STEP * (10 - DEFAULT_IMPORTANCE)) * (1 + RECENCY_BONUS)
 NAMED_FACTOR = 1.5  # times the best score, for a note that is asked for by its very id or key
-BY_WORDS, BY_MEANING = 40, 30  # how many candidates of each kind are weighed by their meaning
 KNOWN_ENOUGH = 0.5  # of a question's words. With fewer it may be a name, another language or nonsense
 LEAST_FIT = 0.5  # for a note that holds no word of the question
 CANDIDATES_PER_STEP = 25
 MOST_AS_LAST_SEEN = 3  # of other repositories' team notes, so that they cannot crowd out this one's answer
+
+
+class Weighed(NamedTuple):
+    """How many candidates of each kind are weighed by their meaning."""
+
+    by_words: int
+    by_meaning: int
+
+
+FOR_SEARCH = Weighed(40, 0)
+FOR_RECALL = Weighed(40, 30)
+FOR_PROMPT = Weighed(10, 0)
 
 
 class Hit(NamedTuple):
@@ -7388,23 +7396,23 @@ def _select(
 
 
 def _closeness(
-    catalogue: Catalogue, query: Query, by_words: Mapping[int, float], within: Filter, beyond_words: bool
+    catalogue: Catalogue, query: Query, by_words: Mapping[int, float], within: Filter, weighed: Weighed
 ) -> dict[int, float]:
     """For the best candidates by words, and those that come by meaning alone and are close enough."""
-    if not query.known or not (by_words or beyond_words):
+    if not query.known or not (by_words or weighed.by_meaning):
         return {}
     sense = Sense(cast("WordTable", word_table()), query.rarities)
     catalogue.require_edition(sense.table.edition)
     numbers: list[int] = []
     as_last_seen: list[int] = []  # apart, so that they take no place from the others
-    for batch in batches(sorted(by_words, key=by_words.__getitem__, reverse=True), BY_WORDS):
+    for batch in batches(sorted(by_words, key=by_words.__getitem__, reverse=True), weighed.by_words):
         for number, is_as_last_seen in catalogue.passing(batch, within):
             (as_last_seen if is_as_last_seen else numbers).append(number)
-        if len(numbers) >= BY_WORDS:
+        if len(numbers) >= weighed.by_words:
             break
-    if beyond_words and query.known >= KNOWN_ENOUGH:
-        numbers += sense.nearest(catalogue, within, BY_MEANING)
-    meanings = catalogue.meanings(unique(numbers + as_last_seen[:BY_WORDS]))
+    if weighed.by_meaning and query.known >= KNOWN_ENOUGH:
+        numbers += sense.nearest(catalogue, within, weighed.by_meaning)
+    meanings = catalogue.meanings(unique(numbers + as_last_seen[: weighed.by_words]))
     closeness = zip(meanings, sense.closeness(list(meanings.values())))
     return {number: close for number, close in closeness if number in by_words or close >= LEAST_FIT}
 
@@ -7421,11 +7429,11 @@ def rank(
     within: Filter,
     limit: int,
     here: RepoRef | None = None,
-    beyond_words: bool = False,
+    weighed: Weighed = FOR_SEARCH,
 ) -> list[Hit]:
     """The best matches, best first. With `here`, notes that do not apply in that repository count for less."""
     by_words = relevance(catalogue, query.terms, query.total)
-    closeness = _closeness(catalogue, query, by_words, within, beyond_words)
+    closeness = _closeness(catalogue, query, by_words, within, weighed)
     full_match = sum(query.rarities.values())
     least = min([*closeness.values(), 0])  # so that no note loses by being weighed
     scores = dict(by_words)
@@ -7477,6 +7485,7 @@ WEAKEST_HIT_BY_WORDS = 0.3
 UNASKED_MARGIN = 8.0  # above a good fit, and shared among the words, so that "run the tests" is met with silence
 UNASKED_MARGIN_BY_WORDS = 0.4
 MAX_UNASKED = 3
+MAX_HOLDERS = 500  # a word that more notes hold tells little, and every prompt would wait for it
 PROMPT_CHARACTERS = 400  # a request comes first, and what is pasted after it would drown its words
 
 
@@ -7547,7 +7556,8 @@ def strong_answers(catalogue: Catalogue, prompt: str, here: RepoRef) -> list[Not
     """The notes that apply here and match so well that they are worth naming unasked."""
     query = query_for(catalogue, prompt[:PROMPT_CHARACTERS])
     margin = query.known * UNASKED_MARGIN / max(len(query.rarities), 1) + (1 - query.known) * UNASKED_MARGIN_BY_WORDS
-    hits = rank(catalogue, query, Filter(here), MAX_UNASKED, beyond_words=True)
+    telling = query._replace(terms=[term for term in query.terms if term.holders <= MAX_HOLDERS])
+    hits = rank(catalogue, telling, Filter(here), MAX_UNASKED, weighed=FOR_PROMPT)
     return [hit.ref for hit in hits if hit.fit >= _good_fit(query) + margin]
 
 
@@ -7557,10 +7567,10 @@ def answers_to(
     """The notes that best answer a question, of one repository if `only` says so."""
     query = query_for(catalogue, question)
     within = Filter(only, archived=True)
-    hits = rank(catalogue, query, within, limit, here, beyond_words=True)
+    hits = rank(catalogue, query, within, limit, here, FOR_RECALL)
     answers = _standing_answers(catalogue, hits)
     if len(hits) == limit and len(answers) < limit // 2:  # archived notes have taken most places
-        live = rank(catalogue, query, Filter(only), limit, here, beyond_words=True)
+        live = rank(catalogue, query, Filter(only), limit, here, FOR_RECALL)
         answers = _standing_answers(catalogue, _best_first([*hits, *live]))
     best_fit = max((hit.fit for hit in answers.values()), default=0)
     share = query.known * WEAKEST_HIT + (1 - query.known) * WEAKEST_HIT_BY_WORDS
@@ -7641,8 +7651,11 @@ class Gist:
         self.note = note
         self.title = frozenset(map(rough_stem, content_words(note.title)))
         self.text = self.title.union(map(rough_stem, content_words(note.body[:2000])))
-        self.claim = statement_of(note.title)
         self.places = frozenset(place_of(anchor) for anchor in note.anchors + note.name_anchors if anchor.line)
+
+    @functools.cached_property
+    def claim(self) -> Statement:
+        return statement_of(self.note.title)
 
     @functools.cached_property
     def body(self) -> Statement:
@@ -7652,7 +7665,7 @@ class Gist:
 def likeness(first: Gist, second: Gist) -> str | None:
     """How two notes are alike, as words to stand before the second."""
     by_text = overlap(first.text, second.text)
-    difference = disagreement(first.claim, second.claim)
+    difference = None if first.title.isdisjoint(second.title) else disagreement(first.claim, second.claim)
     if not difference and by_text >= 0.5:
         difference = disagreement(first.body, second.body)
     if difference == "negation":
@@ -7668,10 +7681,10 @@ def likeness(first: Gist, second: Gist) -> str | None:
 def similar_note(catalogue: Catalogue, card: Card) -> tuple[str, str] | None:
     """The id of another active note that is like this one, and how."""
     opening = content_words(f"{card.note.title}\n{card.note.body[:2000]}")
-    terms = [term for word in unique(opening)[:16] for term in _term(catalogue, "word", [word])]
+    terms = [term for word in unique(opening)[:12] for term in _term(catalogue, "word", [word])]
     shared = [term for term in terms if term.holders > 1]
     rarest = sorted(shared, key=lambda term: term.holders)[:5]
-    hits = _select(catalogue, relevance(catalogue, rarest), ACTIVE, 6)
+    hits = _select(catalogue, relevance(catalogue, rarest), ACTIVE, 1 + NEIGHBOURS_COMPARED)
     gist = Gist(card.note)
     for other in catalogue.cards(hit.ref for hit in hits if hit.ref.id != card.ref.id):
         how = likeness(gist, Gist(other.note))
@@ -8269,7 +8282,8 @@ def team_marks(entry: Rooted) -> list[str]:
 
 
 def marked(name: str, entry: Rooted) -> str:
-    return " ".join([name, *(f"({mark})" for mark in team_marks(entry))])
+    marks = team_marks(entry)
+    return f"{name} ({marks[0]})" if marks else name
 
 
 def brief(note: Note | Outline) -> Brief:
@@ -8527,8 +8541,9 @@ def _showing(whole: Notes, shown: Mapping[str, Node], names: int) -> Notes:
     reply["nodes"] = [shown[node["file"]] for node in whole["nodes"] if node["file"] in shown]
     reply["bytes"] = sum(byte_size(node["body"]) for node in shown.values())
     reply["omitted"], reply["moreOmitted"] = omitted[:names], len(omitted[names:])
-    lines: list[Constraint] = [*(entry for entry in dropped if entry["type"] == "constraint"), *whole["constraints"]]
-    reply["constraints"] = list({marked(entry["id"], entry): entry for entry in lines}.values())
+    listed = {(entry["id"], entry["root"]) for entry in whole["constraints"]} if dropped else set()
+    unlisted = [each for each in dropped if each["type"] == "constraint" and (each["id"], each["root"]) not in listed]
+    reply["constraints"] = [*unlisted, *whole["constraints"]]
     return reply
 
 
@@ -8544,19 +8559,20 @@ def fitted(size_of: Measure, whole: Notes, limit: int, question: str, finish: Ca
 
     def fits(count: int, size: int, names: int = FEW_NAMES) -> bool:
         reply = reply_with(count, size, names)
-        reply["constraints"] = _with_short_titles(reply["constraints"][: share // 5], share)
-        if size_of(finish(reply, names)) <= limit:
+        constraints, reply["constraints"] = reply["constraints"], []
+        if size_of(finish(reply, names)) + share <= limit:
             return True
-        reply["constraints"] = []
-        return size_of(finish(reply, names)) + share <= limit
+        reply["constraints"] = _with_short_titles(constraints[: share // 5], share)  # no line is under 5 bytes
+        return size_of(finish(reply, names)) <= limit
 
-    size = UNBOUNDED
-    count = greatest(len(nodes), lambda count: fits(count, size))
-    if count < wanted:
-        count = max(greatest(wanted, lambda count: fits(count, SHORTEST_EXCERPT)), 1)
-        size = greatest(limit, lambda size: fits(count, size))
-        count += greatest(len(nodes) - count, lambda more: fits(count + more, size))
-    names = greatest(MAX_NAMED_IDS, lambda names: fits(count, size, names))
+    count, size, names = len(nodes), UNBOUNDED, MAX_NAMED_IDS
+    if not fits(count, size, names):
+        count = greatest(len(nodes), lambda count: fits(count, size))
+        if count < wanted:
+            count = max(greatest(wanted, lambda count: fits(count, SHORTEST_EXCERPT)), 1)
+            size = greatest(limit, lambda size: fits(count, size))
+            count += greatest(len(nodes) - count, lambda more: fits(count + more, size))
+        names = greatest(MAX_NAMED_IDS, lambda names: fits(count, size, names))
     reply = reply_with(count, size, names)
     reply["constraints"] = _with_short_titles(reply["constraints"], share)
     reply["overBudget"] = size_of(finish(reply, names)) > limit
@@ -8614,7 +8630,7 @@ def make_digest(session: Session) -> str:
     limit = min(session.limits.digest_chars, MAX_DESCRIPTION)
     notes = plural(catalogue.count(OWN_ACTIVE), "note")
     constraints = plural(catalogue.count(Filter(types=["constraint"], team=False)), "constraint")
-    repos = list(catalogue.repo_counts(OWN_ACTIVE))[: limit // 3]
+    repos = list(catalogue.repo_counts(team=False))[: limit // 3]
     topics = topics_of(catalogue, OWN_ACTIVE)
     if session.workspace.is_default and _is_seen_in_engagements(session.workspace):
         repos, topics = [], []
@@ -9305,7 +9321,7 @@ def _check_claims(catalogue: Catalogue, note: Note, old: Note, home: RepoRef | N
 
 def _lookalike(catalogue: Catalogue, card: Card, is_thorough: bool) -> tuple[str, str] | None:
     """The id of another active note that a new one may repeat, and in what way."""
-    for kind, value in (("content", content_label(card.note)), ("title", searchable_words(card.note).title)):
+    for kind, value in (("content", content_label(card.note)), ("title", title_label(card.note))):
         for other in catalogue.labelled(kind, value, 2):
             if other.id != card.ref.id:
                 return other.id, f"the same {kind} as"
@@ -15006,7 +15022,7 @@ def install_library(layout: Layout) -> None:
         remove_file(layout.word_table)
     # Now, because a sandboxed agent could not write it. The launcher's Python ignores any cache prefix.
     cache = os.path.join(layout.library, "__pycache__", f"agent_memory.{sys.implementation.cache_tag}.pyc")
-    py_compile.compile(layout.module, cache, optimize=0, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    py_compile.compile(layout.module, cache, optimize=2, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
 
 
 class Installer:
