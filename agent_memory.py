@@ -7086,6 +7086,17 @@ LENGTH_COST = 0.6  # a long note holds something like any word
 LATER_PASSAGE_COST = 0.04
 
 
+def known_share(words: Collection[str]) -> float:
+    """How many of them the table has whole. Amid another script, a few English words are names, with no meaning."""
+    table = word_table() if sum(map(str.isascii, words)) > len(words) * 0.6 else None
+    return sum(bool(table.entry(word)) for word in words) / len(words) if table else 0.0
+
+
+def cosine(first: Sequence[int], second: bytes) -> float:
+    """Of two packed vectors."""
+    return 1 - math.dist(first, second) ** 2 / (2 * UNIT**2) if second.strip(b"\x80") else 0.0
+
+
 def searchable(note: Note) -> Searchable:
     """What the index keeps of a note for search."""
     words = searchable_words(note)
@@ -7141,9 +7152,6 @@ class Sense:
         distances = Marks(marks).distances(self._mark)
         return [int(numbers[at]) for at in sorted(range(len(numbers)), key=distances.__getitem__)[:count]]
 
-    def _cosine(self, vector: bytes) -> float:
-        return 1 - math.dist(self._point, vector) ** 2 / (2 * UNIT**2) if vector.strip(b"\x80") else 0.0
-
     def _covers(self, meanings: Sequence[Meaning]) -> list[float]:
         """For each note, how nearly it holds the question's words. One that most of them hold counts for little."""
         marks = Marks(b"".join(meaning.marks for meaning in meanings))
@@ -7164,8 +7172,8 @@ class Sense:
         scores = []
         for meaning, cover in zip(meanings, self._covers(meanings)):
             starts = range(0, len(meaning.vectors), DIMENSIONS)
-            whole, *passages = (self._cosine(meaning.vectors[start : start + DIMENSIONS]) for start in starts)
-            best = max(cosine - LATER_PASSAGE_COST * math.log(place) for place, cosine in enumerate(passages, 1))
+            whole, *passages = (cosine(self._point, meaning.vectors[start : start + DIMENSIONS]) for start in starts)
+            best = max(close - LATER_PASSAGE_COST * math.log(place) for place, close in enumerate(passages, 1))
             length = math.log(10 + len(meaning.marks) // MARK_BYTES)
             scores.append(WHOLE_WEIGHT * whole + PASSAGE_WEIGHT * best + COVER_WEIGHT * cover - LENGTH_COST * length)
         return scores
@@ -7291,9 +7299,7 @@ def query_for(catalogue: Catalogue, question: str) -> Query:
         corrections.get(word, word): math.log((total + 1) / (min((term.holders for term in found), default=0) + 0.5))
         for word, found in terms_by_word.items()
     }
-    table = word_table() if rarities else None
-    share = sum(bool(table.entry(word)) for word in rarities) / len(rarities) if table else 0.0
-    return Query(question, terms, rarities, corrections, share, total)
+    return Query(question, terms, rarities, corrections, known_share(rarities), total)
 
 
 def relevance(catalogue: Catalogue, terms: Iterable[Term], total: int | None = None) -> dict[int, float]:
@@ -7592,6 +7598,8 @@ NEGATIONS = frozenset("no not never cannot without neither nor none t".split()) 
 NUMBER_WORDS = frozenset("zero one two three four five six seven eight nine ten twelve twenty thirty hundred".split())
 SHORT_BODY = 400  # in a longer one, a differing number is as likely to be an aside
 RARE_WORDS = 3
+SAME_MEANING = 0.76  # a cosine
+MOSTLY_KNOWN = 0.7
 NEIGHBOURS_COMPARED = 4  # for each key, so that the work stays linear however many notes are alike
 
 
@@ -7658,6 +7666,13 @@ class Gist:
         return statement_of(self.note.title)
 
     @functools.cached_property
+    def vector(self) -> bytes:
+        """Nothing for a long note or another language, as any two of those are alike."""
+        if len(self.note.body) > 2 * SHORT_BODY or known_share(set(content_words(self.note.text()))) < MOSTLY_KNOWN:
+            return b""
+        return searchable(self.note).meaning.vectors[:DIMENSIONS]
+
+    @functools.cached_property
     def body(self) -> Statement:
         return statement_of(self.note.body if len(self.note.body) <= SHORT_BODY else "")
 
@@ -7675,6 +7690,8 @@ def likeness(first: Gist, second: Gist) -> str | None:
     has_same_subject = overlap(first.title, second.title) >= 0.5 or first.places & second.places
     if by_text >= 0.5 or (by_text >= 0.25 and has_same_subject):
         return "much in common with"
+    if by_text >= 0.18 and first.vector and cosine(first.vector, second.vector) >= SAME_MEANING:
+        return "much the same meaning as"
     return "the same title as" if first.note.title.lower() == second.note.title.lower() else None
 
 
@@ -15821,6 +15838,7 @@ LOST_FOLDER = (
     "the working folder was deleted, so its repository and engagement cannot be told; "
     "change into a folder that exists, and try again"
 )
+MAX_FILE_WARNINGS = 10
 SECOND_TRY = "the index failed partway and the command ran again, so what it did first may be reported as unchanged"
 
 
@@ -15897,18 +15915,21 @@ def _run(session: Session, command: Command, arguments: Given, writes: bool) -> 
 
 
 def _file_warnings(session: Session) -> list[str]:
-    """Text and MCP get one line for many problems of a kind."""
+    """If there are many, text and MCP get a line for each common fault, and a count of the rarer faults."""
     library = session.library
-    by_kind: dict[str, list[Problem]] = {}
-    for problem in library.problems():
-        by_kind.setdefault(problem.kind, []).append(problem)
+    problems = library.problems()
+    if not session.size_of or len(problems) <= MAX_FILE_WARNINGS:
+        return list(map(library.describe, problems))
+    by_fault: dict[str, list[Problem]] = {}
+    for problem in problems:
+        by_fault.setdefault(regex(r'\d+|".*"').sub("", problem.message), []).append(problem)
+    groups = sorted(by_fault.values(), key=len, reverse=True)
     warnings = []
-    for problems in by_kind.values():
-        if session.size_of and len(problems) > FEW_NAMES:
-            warnings.append(f"{library.describe(problems[0])} ({len(problems) - 1} more like it; `doctor` lists them)")
-        else:
-            warnings += map(library.describe, problems)
-    return warnings
+    for first, *others in groups[:FEW_NAMES]:
+        more = f" ({len(others)} more like it; `doctor` lists them)" if others else ""
+        warnings.append(library.describe(first) + more)
+    rest = sum(map(len, groups[FEW_NAMES:]))
+    return [*warnings, f"{rest} more about note files; `doctor` lists them"] if rest else warnings
 
 
 def _with_warnings(session: Session, size_of: Measure) -> Measure:

@@ -18,7 +18,7 @@ JSON_TYPES = {"flag": "boolean", "count": "integer", "texts": "list", "document"
 SETTINGS = {
     "digestChars": "Length of the recall skill's description",
     "treeLines": "Lines that `tree` prints",
-    "getBudgetBytes": "Note text that `get` and `recall` return",
+    "getBudgetBytes": "The [budget](#budgets) of `get`, `recall` and the MCP tools that return notes",
     "recallNotes": "Matches that `recall` returns, before their neighbours",
     "searchLimit": "Hits that `search` returns",
     "listLimit": "Notes that `list` returns",

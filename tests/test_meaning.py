@@ -37,6 +37,10 @@ class ByMeaning(Recalling):
     def test_recall_finds_a_note_that_shares_no_word_and_search_does_not(self):
         self.assertEqual((self.matched(SOCKETS)[0], self.found(SOCKETS)), (("pool", "meaning"), []))
 
+    def test_amid_another_script_an_english_word_counts_only_as_a_word(self):
+        self.write(note("rule", title="증명서 교체 주기", body="증명서 갱신 timeout"))
+        self.assertEqual(self.matched("증명서 교체 timeout"), [("rule", "words")])
+
     def test_an_alias_has_meaning_too(self):
         self.write(note("seven", title="Rule seven", body="It stands.", aliases=["car parking"]))
         self.assertEqual(self.matched("automobile garage")[0], ("seven", "meaning"))
@@ -68,6 +72,33 @@ class ByMeaning(Recalling):
         self.write(note("theirs", body="Marmalade.", repos=["web"]))
         self.assertEqual(self.matched("marmalade", "--repo", "web", cwd=api), [("theirs", "words")])
         self.assertEqual(self.matched("--file", "a.py", cwd=api), [("ours", "file"), ("logs", "link")])
+
+
+class SimilarNotes(Case):
+    CAP = note(
+        "cap",
+        title="A session follows at most 30 redirects by default",
+        body="Each new session takes its limit from a constant. A longer chain ends in TooManyRedirects.",
+    )
+
+    def test_write_and_review_name_a_note_that_says_the_same_in_other_words(self):
+        self.write(self.CAP, *OTHERS)
+        again = note(
+            "again",
+            title="Redirect chains are capped at 30 hops",
+            body="Past that you get TooManyRedirects. Change session.max_redirects to raise the limit.",
+        )
+        self.assertIn("much the same meaning as cap", self.write(again)["warnings"][0])
+        self.assertEqual([sorted(pair["ids"]) for pair in self.ok("review")["similar"]], [["again", "cap"]])
+
+    def test_notes_on_one_subject_and_notes_in_another_language_are_left_alone(self):
+        notes = [
+            self.CAP,
+            note("auth", title="Redirects to another host lose the password", body="The session strips that header."),
+            note("eins", title="Die Rechnung wird nicht verschickt", body="Sie bleibt bis zum Morgen liegen."),
+            note("zwei", title="Die Lieferung wird nicht bestätigt", body="Sie kommt mit dem Wagen zum Lager."),
+        ]
+        self.assertEqual((self.write(*notes)["warnings"], self.ok("review")["similar"]), ([], []))
 
 
 class WithoutTheTable(Recalling):
@@ -133,8 +164,8 @@ class TheTable(Case):
 class Quality(unittest.TestCase):
     def test_the_model_labelled_set_stays_above_its_floor(self):
         figures = recall_quality.figures(list(recall_quality.answers()))
-        self.assertGreaterEqual(figures["MRR@10, mixed"], 90)
-        self.assertGreaterEqual(figures["MRR@10, other words"], 55)
+        self.assertGreaterEqual(figures["MRR@10"], 80)
+        self.assertGreaterEqual(figures["MRR@10, other words"], 62)
         self.assertGreaterEqual(figures["unanswerable, weak or empty"], 60)
         self.assertLessEqual(figures["right first answers that are weak"], 15)
-        self.assertLessEqual(figures["median bytes"], 3000)
+        self.assertLessEqual(figures["median bytes"], 2000)

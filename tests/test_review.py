@@ -52,7 +52,8 @@ class Likeness(Case):
             self.write(
                 note("b", title="Count money as integers", body=f"Never floats; use cents, a.py:{line}"), cwd=api
             )
-            self.assertEqual(len(self.ok("review", cwd=api)["similar"]), count)
+            whys = [pair["why"] for pair in self.ok("review", cwd=api)["similar"]]
+            self.assertEqual(whys.count("one has much in common with the other"), count)
 
 
 class Reviewing(Case):
