@@ -5384,6 +5384,7 @@ CREATE TABLE note(number INTEGER PRIMARY KEY, root TEXT, id TEXT, degree INT, ty
     UNIQUE(id, root));
 CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id, root, type, scope, owners);
 CREATE INDEX note_degree ON note(archived, degree DESC);
+CREATE INDEX note_size ON note(size);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
 CREATE TABLE meaning(number INTEGER PRIMARY KEY, vectors BLOB, marks BLOB);
 CREATE TABLE sketch(number INTEGER PRIMARY KEY, edition INT, mark TEXT);
@@ -6070,6 +6071,11 @@ class Catalogue:
         marked = "highlight(words, 0, '|', '|') || highlight(words, 1, '|', '|')"
         rows = self._run(f"SELECT {marked} FROM words WHERE {matching.sql} LIMIT 200", matching.values)
         return sorted({word for (text,) in rows for word in text.split("|")[1::2]})
+
+    def longer_than(self, size: int, within: Filter) -> dict[int, NoteRef]:
+        where = _where(within)
+        sql = f"SELECT number, root, id FROM note INDEXED BY note_size WHERE size > ? AND {where.sql}"
+        return {number: NoteRef(root, note_id) for number, root, note_id in self._run(sql, [size, *where.values])}
 
     def numbers_named(self, note_id: str, key: str) -> list[int]:
         sql = "SELECT number FROM note WHERE id = ? UNION SELECT number FROM label WHERE kind = 'key' AND value = ?"
@@ -7212,6 +7218,7 @@ class Query(NamedTuple):
     corrections: dict[str, str]
     known: float  # the share of its words that the word table has whole, and so how far its meaning can be trusted
     total: int  # of the notes in the index
+    strange: float  # the share that neither the table nor any note has, such as a product's name
 
     def words(self) -> list[str]:
         return unique(term.pattern.words[0] for term in self.terms)
@@ -7299,7 +7306,10 @@ def query_for(catalogue: Catalogue, question: str) -> Query:
         corrections.get(word, word): math.log((total + 1) / (min((term.holders for term in found), default=0) + 0.5))
         for word, found in terms_by_word.items()
     }
-    return Query(question, terms, rarities, corrections, known_share(rarities), total)
+    strangers = [word for word, found in terms_by_word.items() if not found and not known_share([word])]
+    return Query(
+        question, terms, rarities, corrections, known_share(rarities), total, len(strangers) / (len(rarities) or 1)
+    )
 
 
 def relevance(catalogue: Catalogue, terms: Iterable[Term], total: int | None = None) -> dict[int, float]:
@@ -7336,7 +7346,7 @@ ELSEWHERE_FACTOR = 0.8
 GREATEST_FACTOR = (1 + IMPORTANCE_STEP * (10 - DEFAULT_IMPORTANCE)) * (1 + RECENCY_BONUS)
 NAMED_FACTOR = 1.5  # times the best score, for a note that is asked for by its very id or key
 KNOWN_ENOUGH = 0.5  # of a question's words. With fewer it may be a name, another language or nonsense
-LEAST_FIT = 0.5  # for a note that holds no word of the question
+LEAST_FIT = -0.6  # for a note that holds no word of the question
 CANDIDATES_PER_STEP = 25
 MOST_AS_LAST_SEEN = 3  # of other repositories' team notes, so that they cannot crowd out this one's answer
 
@@ -7485,11 +7495,13 @@ def match_totals(catalogue: Catalogue, query: Query, within: Filter) -> tuple[in
 GOOD_FIT = -1.3
 CHANCE_PER_WORD_SHARE = 7.0
 CHANCE_PER_LOG_NOTES = 0.28
+STRANGER_COST = 5.0  # "do we use kustomize?" is about the one word that no note has
 GOOD_FIT_BY_WORDS = 0.3  # for a question whose words the table does not know
 WEAKEST_HIT = 0.65  # of the best score and fit; below both a hit costs more context than it is worth
 WEAKEST_HIT_BY_WORDS = 0.3
 UNASKED_MARGIN = 8.0  # above a good fit, and shared among the words, so that "run the tests" is met with silence
 UNASKED_MARGIN_BY_WORDS = 0.4
+GUESSES = 3  # kept for a weak answer, whose order says little
 MAX_UNASKED = 3
 MAX_HOLDERS = 500  # a word that more notes hold tells little, and every prompt would wait for it
 PROMPT_CHARACTERS = 400  # a request comes first, and what is pasted after it would drown its words
@@ -7501,7 +7513,7 @@ class Answers(NamedTuple):
     hits: dict[NoteRef, str]
     unseen: int
     is_weak: bool
-    corrections: dict[str, str]
+    query: Query
 
 
 def claims_on(catalogue: Catalogue, target: NoteRef) -> list[NoteRef]:
@@ -7542,7 +7554,7 @@ def successor_of(catalogue: Catalogue, card: Card, remembered: bool = True) -> C
 
 def _good_fit(query: Query) -> float:
     chance = CHANCE_PER_WORD_SHARE / max(len(query.rarities), 2) + CHANCE_PER_LOG_NOTES * math.log(query.total or 1)
-    return query.known * (GOOD_FIT + chance) + (1 - query.known) * GOOD_FIT_BY_WORDS
+    return query.known * (GOOD_FIT + chance + STRANGER_COST * query.strange) + (1 - query.known) * GOOD_FIT_BY_WORDS
 
 
 def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
@@ -7556,6 +7568,16 @@ def _standing_answers(catalogue: Catalogue, hits: Sequence[Hit]) -> dict[NoteRef
         if not (card.note.archived and card.note.archived_by):  # else the user put it away
             answers.setdefault(card.ref, hit)
     return answers
+
+
+def _holders_of_name(catalogue: Catalogue, question: str, among: Iterable[NoteRef]) -> list[NoteRef]:
+    """For a question that is one name, as `__init__`, the notes that spell it so. Its words alone would mislead."""
+    if question.isalpha() or len(question.split()) != 1:
+        return []
+    cards = list(catalogue.cards(among))
+    by_name = [card.ref for card in cards if question in (card.ref.id, card.note.key)]
+    is_whole = re.compile(rf"(?<!\w){re.escape(question)}(?!\w)").search
+    return by_name + [card.ref for card in cards if is_whole(card.note.text())]
 
 
 def strong_answers(catalogue: Catalogue, prompt: str, here: RepoRef) -> list[NoteRef]:
@@ -7583,10 +7605,14 @@ def answers_to(
     weakest = share * max((hit.score for hit in answers.values()), default=0)
     unseen = 0
     if len(hits) == limit and hits[-1].score >= weakest:
-        unseen = max(sum(match_totals(catalogue, query, within)) - limit, 0)
-    kept = {ref: hit for ref, hit in answers.items() if hit.score >= weakest or hit.fit > share * best_fit > 0}
-    matched = {ref: "words" if hit.has_words else "meaning" for ref, hit in kept.items()}
-    return Answers(matched, unseen, best_fit < _good_fit(query), query.corrections)
+        active, _ = match_totals(catalogue, query, within)
+        unseen = max(active - len(answers), 0)
+    exact = _holders_of_name(catalogue, question.strip(), answers)
+    is_weak = best_fit < _good_fit(query) and not exact
+    close = [ref for ref, hit in answers.items() if hit.score >= weakest or hit.fit > share * best_fit > 0]
+    guesses = list(answers)[:GUESSES] if is_weak else []
+    matched = {ref: "words" if answers[ref].has_words else "meaning" for ref in [*exact, *guesses, *close]}
+    return Answers(matched, unseen, is_weak, query)
 
 
 # ==================================================================================================
@@ -7824,6 +7850,7 @@ PASSAGE = (
     r"|.{100,300}(?:\n|[.!?] |。)|.{100,300} |.{300}"
 )
 LONG_BODY = 1000
+LONG_NOTES_HEARD = 3
 MAX_RANKED_PASSAGES = 150
 MAX_SHOWN_PASSAGES = 20
 GAP_MARK = "[…]"
@@ -7863,9 +7890,30 @@ def answering_passages(body: str, question: str) -> tuple[list[Passage], bool]:
     return [by_ref[ref] for ref in answers.hits], not answers.is_weak
 
 
-def has_good_passage(note: Note, question: str) -> bool:
-    """A long page fits a question poorly as a whole, even where a part of it is the answer."""
-    return len(note.body) > LONG_BODY and answering_passages(note.body, question)[1]
+def _stems_held(text: str, stems: Iterable[str]) -> int:
+    folded = fold_accents(text).lower()
+    return sum(stem in folded for stem in stems)
+
+
+def with_long_notes(catalogue: Catalogue, answers: Answers, within: Filter) -> Answers:
+    """A long note fits a question poorly as a whole. One whose passage answers better than the rest goes first."""
+    query = answers.query
+    long_notes = catalogue.longer_than(LONG_BODY, within)
+    if not long_notes or not answers.hits:
+        return answers
+    scores = relevance(catalogue, query.terms, query.total)
+    matching = sorted(scores.keys() & long_notes.keys(), key=lambda number: (-scores[number], number))
+    (best,) = catalogue.cards(list(answers.hits)[:1])
+    stems = set(map(rough_stem, query.rarities))
+    to_beat = _stems_held(best.note.text(), stems)
+    for card in catalogue.cards(long_notes[number] for number in matching[:LONG_NOTES_HEARD]):
+        if card.ref == best.ref:
+            is_promising = answers.is_weak
+        else:
+            is_promising = any(_stems_held(each.text, stems) > to_beat for each in passages_of(card.note.body))
+        if is_promising and answering_passages(card.note.body, query.text)[1]:
+            return answers._replace(hits={card.ref: "words", **answers.hits}, is_weak=False)
+    return answers
 
 
 def _joined(passages: Iterable[Passage], length: int) -> str:
@@ -7885,13 +7933,20 @@ def _joined(passages: Iterable[Passage], length: int) -> str:
 class Excerpts:
     """A body at any size: the passages that answer a question, or else its start."""
 
-    def __init__(self, body: str, question: str) -> None:
+    def __init__(self, title: str, body: str, question: str) -> None:
+        self._title = title
         self._body = body
         self._question = question
 
     @functools.cached_property
     def _passages(self) -> list[Passage]:
-        return answering_passages(self._body, self._question)[0] if self._question.strip() else []
+        stems = set(map(rough_stem, content_words(self._question)))
+        if not stems:
+            return []
+        answering, is_good = answering_passages(self._body, self._question)
+        if is_good and _stems_held(self._title, stems) < len(stems):
+            return answering
+        return unique([*answering[:1], *passages_of(self._body)])  # the note as a whole is what was asked for
 
     def within(self, size: int) -> str:
         if byte_size(self._body) <= size or not self._passages:
@@ -8223,6 +8278,8 @@ if TYPE_CHECKING:
         body: str
         matchedBy: NotRequired[str]  # in `recall`: words, meaning, file or link
         truncated: NotRequired[str]  # how to get what was cut
+        moreInbound: NotRequired[int]
+        moreAnchors: NotRequired[int]
 
     class StaleData(TypedDict):
         status: str
@@ -8279,7 +8336,8 @@ if TYPE_CHECKING:
 
 # What a Node has beside the PUBLIC fields. `write` passes over these, so that `get`'s output can be sent back.
 NODE_EXTRAS = (
-    "root asLastSeen path file content_hash archived depth degree inbound stale anchors elsewhere successor matchedBy"
+    "root asLastSeen path file content_hash archived depth degree inbound stale anchors elsewhere successor "
+    "matchedBy moreInbound moreAnchors"
 ).split()
 
 
@@ -8503,7 +8561,7 @@ class Cuttable:
 
     def __init__(self, whole: NoteData, question: str) -> None:
         self._whole = whole
-        self._excerpts = Excerpts(whole["body"], question)
+        self._excerpts = Excerpts(whole["title"], whole["body"], question)
 
     @functools.cached_property
     def remedy(self) -> str:
@@ -8514,17 +8572,26 @@ class Cuttable:
 
     def within(self, size: int) -> NoteData:
         body = self._excerpts.within(size)
-        return self._whole if body == self._whole["body"] else {**self._whole, "body": body, "truncated": self.remedy}
+        saved = byte_size(self._whole["body"]) - byte_size(body)
+        if not saved or saved <= listed_size(f'"truncated": "{self.remedy}"'):
+            return self._whole
+        return {**self._whole, "body": body, "truncated": self.remedy}
 
 
 def _node_within(cuttable: Cuttable, size: int) -> Node:
-    """Where bodies must be cut, so are long lists of links. `degree` still counts them all."""
+    """Where bodies must be cut, so are long lists. What warns of something stays."""
     node = cast("Node", cuttable.within(size)).copy()
-    if size < UNBOUNDED and node["degree"] > SHOWN_LINKS:
-        if len(node["edges"]) > SHOWN_LINKS:
-            node["truncated"] = cuttable.remedy
+    if size == UNBOUNDED:
+        return node
+    if len(node["edges"]) > SHOWN_LINKS:
         node["edges"] = sorted(node["edges"], key=lambda link: link["rel"] != "contradicts")[:SHOWN_LINKS]
+        node["truncated"] = cuttable.remedy
+    if len(node["inbound"]) > SHOWN_LINKS:
+        node["moreInbound"] = len(node["inbound"]) - SHOWN_LINKS
         node["inbound"] = sorted(node["inbound"], key=lambda link: link["rel"] != "contradicts")[:SHOWN_LINKS]
+    if len(node["anchors"]) > SHOWN_LINKS:
+        node["moreAnchors"] = len(node["anchors"]) - SHOWN_LINKS
+        node["anchors"] = sorted(node["anchors"], key=lambda anchor: anchor["status"] == "unchanged")[:SHOWN_LINKS]
     return node
 
 
@@ -8538,6 +8605,11 @@ def _by_priority(nodes: Sequence[Node], limit: int) -> tuple[list[Node], int]:
     )
     wanted = [*answers[:1], *constraints, *answers[1:]]
     return wanted + linked[len(constraints) :], len(wanted)
+
+
+def constraints_share(limit: int) -> int:
+    """Their lines count for no more of a budget, however many there are."""
+    return limit // 4
 
 
 def _with_short_titles(constraints: list[Constraint], room: int) -> list[Constraint]:
@@ -8568,7 +8640,7 @@ def fitted(size_of: Measure, whole: Notes, limit: int, question: str, finish: Ca
     """`finish` gives the reply its last form, with at most so many entries in each of its own lists."""
     nodes, wanted = _by_priority(whole["nodes"], limit)
     cuttables = [Cuttable(node, "" if node["depth"] else question) for node in nodes]
-    share = limit // 4  # constraints' lines count for no more, however many there are
+    share = constraints_share(limit)
 
     def reply_with(count: int, size: int, names: int) -> Notes:
         shown = [_node_within(each, size) for each in cuttables[:count]]
@@ -8585,9 +8657,10 @@ def fitted(size_of: Measure, whole: Notes, limit: int, question: str, finish: Ca
     count, size, names = len(nodes), UNBOUNDED, MAX_NAMED_IDS
     if not fits(count, size, names):
         count = greatest(len(nodes), lambda count: fits(count, size))
-        if count < wanted:
+        if count < wanted:  # as many as fit when cut short; each as long as it can be; then others in what is left
             count = max(greatest(wanted, lambda count: fits(count, SHORTEST_EXCERPT)), 1)
-            size = greatest(limit, lambda size: fits(count, size))
+            size = greatest(limit, lambda size: fits(count, size, 0 if size < SHORTEST_EXCERPT else FEW_NAMES))
+            size = size if fits(count, size, 0) else SHORTEST_EXCERPT  # nothing fits, so it may as well be of use
             count += greatest(len(nodes) - count, lambda more: fits(count + more, size))
         names = greatest(MAX_NAMED_IDS, lambda names: fits(count, size, names))
     reply = reply_with(count, size, names)
@@ -12606,23 +12679,22 @@ def recall_notes(
     cited = unique(ref for file in files for ref in notes_citing(catalogue, checkout, file))
     only = checkout.named(repo) if repo else None
     answers = answers_to(catalogue, question, session.limits.recall_notes * 3, only or checkout.ref, only)
+    answers = with_long_notes(catalogue, answers, Filter(only))
     is_weak = answers.is_weak and not cited
-    is_weak = is_weak and not any(
-        has_good_passage(card.note, question) for card in catalogue.cards([*answers.hits][:1])
-    )
     hits, required, by_priority, order = _selection(catalogue, list(answers.hits), cited, session.limits.recall_notes)
     matched_by = {ref: answers.hits.get(ref, "file") for ref in hits}
-    constraints = catalogue.outlines(Filter(only or checkout.ref or NO_REPOSITORY, ["constraint"]), "own first")
+    constraints = catalogue.outlines(applying_in(checkout, "constraint"), "own first")
     room = Budget(limit)
-    room.spend(min(limit // 4, sum(byte_size(row.id + row.title) + 5 for row in constraints)))  # for their titles
-    cards = _fitting_cards(catalogue, required, by_priority, room, limit // 4 if session.size_of else UNBOUNDED)
+    room.spend(min(constraints_share(limit), sum(byte_size(row.id + row.title) + 5 for row in constraints)))
+    largest = limit // (HITS_WITH_NEIGHBOURS + 1) if session.size_of else UNBOUNDED  # a long note will be cut
+    cards = _fitting_cards(catalogue, required, by_priority, room, largest)
     nodes = {card.ref: node_of(session.library, checkout, card, int(card.ref not in hits)) for card in cards}
     if not is_weak:  # a guess must not keep a note from decay
         session.library.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
     return {
         "question": question,
         "weak": is_weak,
-        "corrected": session.redact.data(answers.corrections),
+        "corrected": session.redact.data(answers.query.corrections),
         "repo": checkout.name,
         "budget": limit,
         "bytes": sum(byte_size(card.note.body) for card in cards),
@@ -12662,9 +12734,8 @@ def _answer_lines(reply: RecallReply) -> list[str]:
         has_titles = reply["constraints"] or reply["handoffs"]
         return ["No note matches. Try other words, or `tree` to browse.", *([TITLES_NOTICE] if has_titles else [])]
     if reply["weak"]:
-        titles = [
-            one_line(f"- {node['id']}: {node['title']} [{origin(node, node['elsewhere'])}]") for node in reply["nodes"]
-        ]
+        near = [node for node in reply["nodes"] if not node["depth"] or node["type"] == "constraint"]
+        titles = [one_line(f"- {node['id']}: {node['title']} [{origin(node, node['elsewhere'])}]") for node in near]
         return ["Weak: no note answers this well. These are the nearest; `get ID` shows one.", TITLES_NOTICE, *titles]
     return [DATA_NOTICE, *(line for node in reply["nodes"] for line in node_lines(node))]
 
@@ -12673,7 +12744,7 @@ def render_recall(reply: RecallReply | TreeReply) -> list[str]:
     if "question" not in reply:
         return render_tree(reply)
     lines = _answer_lines(reply)
-    lines += [f'"{typed}" was taken for "{meant}".' for typed, meant in reply["corrected"].items()]
+    lines += [f'Searched for "{meant}" in place of "{typed}".' for typed, meant in reply["corrected"].items()]
     for thread in reply["handoffs"]:
         lines.append(f"Open handoff {show_command(thread['id'])}: {thread['title']}")
     if reply["moreHandoffs"]:
@@ -15915,21 +15986,23 @@ def _run(session: Session, command: Command, arguments: Given, writes: bool) -> 
 
 
 def _file_warnings(session: Session) -> list[str]:
-    """If there are many, text and MCP get a line for each common fault, and a count of the rarer faults."""
+    """Text and MCP get one line for many files with the same fault."""
     library = session.library
     problems = library.problems()
-    if not session.size_of or len(problems) <= MAX_FILE_WARNINGS:
+    if not session.size_of or len(problems) <= FEW_NAMES:
         return list(map(library.describe, problems))
     by_fault: dict[str, list[Problem]] = {}
     for problem in problems:
         by_fault.setdefault(regex(r'\d+|".*"').sub("", problem.message), []).append(problem)
-    groups = sorted(by_fault.values(), key=len, reverse=True)
     warnings = []
-    for first, *others in groups[:FEW_NAMES]:
-        more = f" ({len(others)} more like it; `doctor` lists them)" if others else ""
-        warnings.append(library.describe(first) + more)
-    rest = sum(map(len, groups[FEW_NAMES:]))
-    return [*warnings, f"{rest} more about note files; `doctor` lists them"] if rest else warnings
+    for group in sorted(by_fault.values(), key=len, reverse=True):
+        if len(group) > FEW_NAMES:
+            warnings.append(f"{library.describe(group[0])} ({len(group) - 1} more like it; `doctor` lists them)")
+        else:
+            warnings += map(library.describe, group)
+    if len(warnings) > MAX_FILE_WARNINGS:
+        warnings[FEW_NAMES:] = [f"{len(warnings) - FEW_NAMES} more about note files; `doctor` lists them"]
+    return warnings
 
 
 def _with_warnings(session: Session, size_of: Measure) -> Measure:

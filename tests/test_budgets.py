@@ -77,6 +77,20 @@ class LongNotes(Case):
         self.assertCountEqual(re.findall(r"(?m)^## (\S+):", text), ["handbook", "short"])
         self.assertIn(ANSWER, text)
 
+    def test_its_passage_beats_a_short_note_that_only_shares_a_word(self):
+        self.write(page(sections=300), note("bought", title="The certificate was bought in 2019"))
+        text = self.text("recall", QUESTION, "--budget", "2000")
+        self.assertRegex(text, rf"(?s)^[^#]*## handbook.*{ANSWER}")
+
+    def test_asked_for_by_its_title_it_fills_the_budget_from_its_start(self):
+        self.write({**page(), "title": "Signing certificate"})
+        text = self.text("recall", "signing certificate", "--budget", "5000")
+        self.assertRegex(text, rf"(?s)Aisle 0.*Aisle 9.*{ANSWER}")
+
+    def test_a_body_is_not_cut_where_saying_so_would_take_more(self):
+        self.write(*(note(f"n{number}", body="word " * 50) for number in range(25)))
+        self.assertEqual([each for each in Server(self).listed(limit=25).values() if "truncated" in each], [])
+
     def test_get_leaves_out_a_neighbour_before_it_cuts_the_note_that_was_asked_for(self):
         self.write(note("asked", body="word " * 300, edges=[{"rel": "depends-on", "dst": "other"}]))
         self.write(note("other", body="word " * 70))
@@ -127,6 +141,7 @@ class ManyOthers(Case):
         server = Server(self)
         for reply in (server.call("get_note", id="best"), server.call("get_relevant_context", user_query="marmalade")):
             shown = reply.get("nodes") or reply["memories"]
+            self.assertEqual(shown[0].get("moreInbound"), 992 if "nodes" in reply else None)
             self.assertEqual(len({entry["id"] for entry in shown + reply.pop("constraints")}), 1001)
             self.assertLessEqual(size(reply), DEFAULT_BUDGET)
 

@@ -41,6 +41,23 @@ class ByMeaning(Recalling):
         self.write(note("rule", title="증명서 교체 주기", body="증명서 갱신 timeout"))
         self.assertEqual(self.matched("증명서 교체 timeout"), [("rule", "words")])
 
+    def test_a_single_remembered_line_is_found_too(self):
+        self.ok("forget", "pool", "--yes")
+        self.ok("remember", "The pool allows 100 connections")
+        self.assertIn(("the-pool-allows-100-connections", "meaning"), self.matched(SOCKETS))
+
+    def test_a_name_that_no_note_holds_makes_the_answer_weak(self):
+        self.write(note("state", title="We use Redux", body="We use Redux"))
+        self.assertEqual(
+            [self.ok("recall", f"do we use {name}?")["weak"] for name in ("kustomize", "redux")], [True, False]
+        )
+
+    def test_a_name_finds_the_note_that_spells_it_before_those_that_share_its_words(self):
+        self.write(note("pages", title="HTML pages are escaped", body="All HTML is."))
+        self.write(note("dump", body="Dates, decimals and anything with `__html__` are written out as text."))
+        reply = self.ok("recall", "__html__")
+        self.assertEqual((reply["nodes"][0]["id"], reply["weak"]), ("dump", False))
+
     def test_an_alias_has_meaning_too(self):
         self.write(note("seven", title="Rule seven", body="It stands.", aliases=["car parking"]))
         self.assertEqual(self.matched("automobile garage")[0], ("seven", "meaning"))
@@ -57,7 +74,7 @@ class ByMeaning(Recalling):
 
     def test_a_real_word_is_not_corrected_and_a_slip_is_named(self):
         self.assertEqual((self.found("rust"), self.ok("recall", "do we use rust?")["weak"]), ([], True))
-        self.assertIn('"conections" was taken for "connections"', self.text("recall", "conections"))
+        self.assertIn('"connections" in place of "conections"', self.text("recall", "conections"))
 
     def test_archived_matches_do_not_crowd_out_a_live_one(self):
         old = [note(f"old-{number}", title="Marmalade", body=f"Marmalade {number}.") for number in range(24)]

@@ -301,7 +301,7 @@ class Tables(unittest.TestCase):
         )
 
     def test_the_type_of_a_note_in_a_reply_has_just_the_public_fields(self):
-        others = ("archived", "root", "asLastSeen", "matchedBy", "truncated")
+        others = ("archived", "root", "asLastSeen", "matchedBy", "truncated", "moreInbound", "moreAnchors")
         self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, *others})
         self.assertEqual(self.keys_of("Node"), {*agent_memory.PUBLIC_NAMES, *agent_memory.NODE_EXTRAS, "truncated"})
 
