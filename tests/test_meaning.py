@@ -108,14 +108,15 @@ class SimilarNotes(Case):
         self.assertIn("much the same meaning as cap", self.write(again)["warnings"][0])
         self.assertEqual([sorted(pair["ids"]) for pair in self.ok("review")["similar"]], [["again", "cap"]])
 
-    def test_notes_on_one_subject_and_notes_in_another_language_are_left_alone(self):
-        notes = [
-            self.CAP,
-            note("auth", title="Redirects to another host lose the password", body="The session strips that header."),
-            note("eins", title="Die Rechnung wird nicht verschickt", body="Sie bleibt bis zum Morgen liegen."),
-            note("zwei", title="Die Lieferung wird nicht bestätigt", body="Sie kommt mit dem Wagen zum Lager."),
-        ]
-        self.assertEqual((self.write(*notes)["warnings"], self.ok("review")["similar"]), ([], []))
+    def test_notes_on_one_subject_are_left_alone(self):
+        auth = note("auth", title="Redirects to another host lose the password", body="The session strips that header.")
+        self.assertEqual((self.write(self.CAP, auth)["warnings"], self.ok("review")["similar"]), ([], []))
+
+    def test_only_english_is_compared_by_meaning(self):
+        titles = ("Invoices go out in the morning", "Rechnungen werden morgens verschickt")
+        self.assertEqual(
+            [bool(agent_memory.Gist(agent_memory.Note(title=each)).vector) for each in titles], [True, False]
+        )
 
 
 class WithoutTheTable(Recalling):
@@ -183,6 +184,6 @@ class Quality(unittest.TestCase):
         figures = recall_quality.figures(list(recall_quality.answers()))
         self.assertGreaterEqual(figures["MRR@10"], 80)
         self.assertGreaterEqual(figures["MRR@10, other words"], 62)
-        self.assertGreaterEqual(figures["unanswerable, weak or empty"], 60)
+        self.assertGreaterEqual(figures["unanswerable, weak or empty"], 70)
         self.assertLessEqual(figures["right first answers that are weak"], 15)
         self.assertLessEqual(figures["median bytes"], 2000)
