@@ -15,6 +15,7 @@ The module has nine parts. Each section has one job, and uses only names from th
         Bundle          The files that ship beside this module
     Formats
         Frontmatter     A YAML subset to data and back
+        Markdown        Headings and sections
         Secrets         The rules that find secrets and personal identifiers
         Redaction       Replacing what the rules find
     Model
@@ -71,6 +72,7 @@ The module has nine parts. Each section has one job, and uses only names from th
         Mending         Moving citations to where their code is
         Gate            What fails a pull request
         Verify          `verify`
+        Source kinds    The files in which a repository already keeps what it knows
         Review          `review`
         Versions        `history`, `restore`, `archive`
         Forget          `forget`
@@ -83,7 +85,11 @@ The module has nine parts. Each section has one job, and uses only names from th
         Browse          `get`, `tree`, `search`, `list`
         Recall          `recall`
         Memories        The MCP tools that take a key
-        Sources         Other tools' files as records
+        Sources         Other tools' JSON as records
+        Pages           Markdown files as records
+        Decisions       What an ADR says of itself
+        Sections        A repository's pages, a record for each section
+        Provenance      Which note a page became, and whether it may change
         Import          `import`
         Export          `export`
         Engagements     `engagement`
@@ -925,17 +931,58 @@ def bundled_bytes(name: str) -> bytes:
 # ==================================================================================================
 # Every scalar is read as text, or None for null: the field that holds it decides what it means,
 # so the titles `no` and `007` stay what they are. A key is parsed only when it is asked for, which
-# lets other tools' keys use any YAML at all.
+# lets other tools' keys use any YAML at all. YAML beyond the subset is read as plain text, and gives a doubt.
 
-KEY_LINE = r"""("[^"]*"|'[^']*'|[^\s#'"\[{-][^:]*):(?:[ \t]+(.*))?"""
+QUOTED_KEY = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|"[^"]*")[ \t]*"""
+JOINED_KEY = r"(?!title:)[\w.-]+(?::[\w.-]+)+"  # as in og:image
+KEY_LINE = rf"""({QUOTED_KEY}|[^\s#'"\[{{-][^:]*|{JOINED_KEY}):(?:[ \t]+(.*))?"""
 CRAMPED_KEY_LINE = r"(\w+):(?!//)(.*)"
+LOWER_KEY_LINE = r"(?m)^[a-z_][\w-]*:(?!\S)"  # unlike a sentence with a colon
+OTHER_YAML_START = r"[?:](?!\S)|\{(?![{%])|&[\w-]+(?!\S)|![!\w<]|%YAML|[\[-]\S.*:(?!\S)(?! *<?http)|\S+:\S*:(?!\S)"
+HARMLESS_PROPERTIES = r"(?:(?:&[^\s,\[\]{}]+|!!(?:seq|map|str(?!\s+(?:~|null|Null|NULL)\b)))(?:[ \t]+|$))+"
+BEYOND_SUBSET = "this is YAML that agent-memory does not read ({}); write plain `key: value` lines, with text in quotes"
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
-FREE_TEXT_KEYS = ("title", "tags", "aliases", "description", "name", "key")
+FREE_TEXT_KEYS = ("title", "tags", "aliases", "description", "name", "key", "paths")
 
 if TYPE_CHECKING:
     Line = tuple[int, str]  # its number in the file, and its text
+
+
+def _without_properties(text: str) -> str:
+    """An anchor, or a tag that only says what the value is anyway, changes nothing."""
+    properties = text[:1] in ("&", "!") and regex(HARMLESS_PROPERTIES).match(text)
+    return text[properties.end() :] if properties else text
+
+
+def _key_from(typed: str) -> str:
+    key = _without_properties(typed).strip(" \t")
+    return (unescape(key[1:-1]) if key[:1] == '"' else key).strip("\"' \t")
+
+
+class Asides:
+    """What a reader meets beside the value: comments, and YAML that it has doubts about."""
+
+    def __init__(self, anchors: Collection[str]) -> None:
+        self.comments: list[str] = []
+        self.doubts: list[ParseError] = []
+        self._anchors = anchors
+
+    def doubt(self, what: str, line: int) -> None:
+        self.doubts.append(ParseError(BEYOND_SUBSET.format(what), line))
+
+    def check(self, text: str, line: int) -> None:
+        """Look at how an unquoted key or value starts. Without its anchor, `*.py` is no alias."""
+        if text[:1] not in ("*", "!", "?", ":", "<"):
+            return
+        first = text.split()[0]
+        if first[0] == "*" and first[1:] in self._anchors:
+            self.doubt("an alias", line)
+        elif first[0] == "!" and regex(r"!$|![!<]|![\w-]+(?:![\w-]+)?$").match(first):
+            self.doubt("a tag", line)
+        elif first in ("?", ":") or text.rstrip() == "<<":
+            self.doubt(f"a key after {first}" if first != "<<" else "a merge key", line)
 
 
 class Entry:
@@ -944,16 +991,15 @@ class Entry:
     __slots__ = ("above", "head", "key", "line", "lines")
 
     def __init__(self, key: str, head: str, line: int, text: str, above: list[str]) -> None:
-        self.key = key.strip("\"' \t").lower()
+        self.key = _key_from(key).lower()
         self.head = head  # what follows the colon
         self.line = line
         self.lines = [text]
         self.above = above
 
-    def parse(self, comments: list[str] | None = None) -> object:
-        """The value. Comments found inside it are added to `comments`."""
-        reader = YamlReader([] if comments is None else comments, self.key in FREE_TEXT_KEYS)
-        rest = list(enumerate(self.lines[1:], self.line + 1))
+    def parse(self, asides: Asides | None = None, more: Sequence[str] = ()) -> object:
+        reader = YamlReader(asides or Asides(()), self.key in FREE_TEXT_KEYS)
+        rest = list(enumerate([*self.lines[1:], *more], self.line + 1))
         return reader.value(self.head, rest, self.line, 1)
 
 
@@ -964,6 +1010,8 @@ class Document(NamedTuple):
     entries: Sequence[Entry] = ()
     last_comments: Sequence[str] = ()  # after the last key
     closing_line: int = 0  # the number of the second `---`
+    anchors: Collection[str] = ()
+    doubts: Sequence[ParseError] = ()  # about which keys it has
 
     def values(self, keys: Collection[str]) -> Given:
         return {entry.key: entry.parse() for entry in self.entries if entry.key in keys}
@@ -975,17 +1023,57 @@ def split_document(text: str) -> Document:
         return Document(text)
     closing = regex(r"(?m)\n(?:---|\.\.\.)[ \t]*$").search(text, opening.end() - 1)
     first = text.count("\n", 0, opening.end()) + 1
-    lines = text[opening.end() : closing.start() if closing else None].split("\n")
+    block = text[opening.end() : closing.start() if closing else None]
+    lines = block.split("\n")
     content = next(filter(_is_content, lines), "")
-    starts_with_key = regex(KEY_LINE).fullmatch(content.strip())
+    key = regex(KEY_LINE).fullmatch(content.strip())
     if not closing:
-        if starts_with_key:
+        if key and regex(LOWER_KEY_LINE).match(content.strip()):
             raise ParseError("the frontmatter is never closed; add a line with --- after it", first - 1)
         return Document(text)
-    if content and not starts_with_key and not any(line.startswith(("id:", "type:", "title:")) for line in lines):
-        return Document(text)  # the dashes are a horizontal rule
-    entries, last_comments = _split_entries(lines, first, indent_of(content))
-    return Document(text[closing.end() + 1 :], entries, last_comments, text.count("\n", 0, closing.end()) + 1)
+    # Release 1.0.0 took any other block for body text, so a fault in one must not keep a note from opening.
+    is_plain = not content or (key and not regex(r"""\S*:|".*\\"|'.*''|["'].*\s$""").match(key[1]))
+    is_sure = is_plain or any(line.startswith(("id:", "type:", "title:")) for line in lines)
+    if not is_sure and not key:
+        is_yaml = regex(OTHER_YAML_START).match(content.strip())
+        doubts = [ParseError(BEYOND_SUBSET.format("no key comes first"), first + lines.index(content))]
+        return Document(text, doubts=doubts if is_yaml else ())  # else the dashes are a horizontal rule
+    try:
+        entries, last_comments = _split_entries(lines, first, indent_of(content))
+        if not is_sure:
+            Document("", entries).values([entry.key for entry in entries])
+    except ParseError as error:
+        if not regex(LOWER_KEY_LINE).search(block) and regex(r"(?m)^[^\W\d][^:\n]*$").search(block):
+            return Document(text)  # prose between two rules
+        if is_sure:
+            raise
+        return Document(text, doubts=[error])
+    anchors = set(regex(r"(?<![^\s\[{,])&([^\s,\[\]{}]+)").findall(block)) if "&" in block else ()
+    body, closing_line = text[closing.end() + 1 :], text.count("\n", 0, closing.end()) + 1
+    return Document(body, entries, last_comments, closing_line, anchors, _doubtful_keys(entries, anchors))
+
+
+def _doubtful_keys(entries: Sequence[Entry], anchors: Collection[str]) -> list[ParseError]:
+    asides = Asides(anchors)
+    for entry in entries:
+        if not entry.lines[0][0].isalnum() and entry.lines[0][0] not in "\"'":
+            asides.check(_without_properties(entry.lines[0]).partition(":")[0] or ":", entry.line)
+    return asides.doubts
+
+
+def swallows_next_key(entry: Entry, document: Document) -> bool:
+    """Whether a quote or bracket in it is closed only further down, so that what looks like a key there is none."""
+    if not any(sign in line for line in entry.lines for sign in "\"'[{"):
+        return False
+    with contextlib.suppress(ParseError):
+        entry.parse()
+        return False
+    later = [line for each in document.entries if each.line > entry.line for line in each.lines]
+    for count in range(1, min(len(later), MAX_NESTING) + 1):
+        with contextlib.suppress(ParseError):
+            entry.parse(more=[f"{'':{MAX_NESTING}}{line}" for line in later[:count]])
+            return True
+    return False
 
 
 def _split_entries(lines: list[str], first: int, margin: int) -> tuple[list[Entry], list[str]]:
@@ -1031,15 +1119,16 @@ def _check_nesting(depth: int, line: int) -> None:
 
 
 def _plain_scalar(parts: Iterable[str]) -> str | None:
-    text = " ".join(filter(None, parts))
-    return None if text in YAML_NULLS else text
+    text = "\n".join(parts).strip("\n")
+    return None if text in YAML_NULLS else _fold(text)
 
 
 class YamlReader:
     """Reads one value. With `free_text`, `#42` and `Fix: cache` are words, as a person means them."""
 
-    def __init__(self, comments: list[str], free_text: bool) -> None:
-        self.comments = comments
+    def __init__(self, asides: Asides, free_text: bool) -> None:
+        self.asides = asides
+        self.comments = asides.comments
         self.free_text = free_text
 
     def value(self, head: str, rest: list[Line], line: int, depth: int) -> object:
@@ -1048,6 +1137,7 @@ class YamlReader:
         head = head.strip()
         if not rest and head[:1].isalnum() and "#" not in head:  # most values are so
             return None if head in YAML_NULLS else head
+        head = _without_properties(head)
         if head.startswith("#"):
             head = self._without_comment(head)
         if not head:
@@ -1065,6 +1155,8 @@ class YamlReader:
                 return self._block_list(lines[position:], depth)
             elif self._is_map(text):
                 return self._block_map(lines[position:], depth)
+            elif text.lstrip()[0] in "&!|>":
+                return self.value(text, lines[position + 1 :], number, depth + 1)
             else:
                 below = [later for _, later in lines[position + 1 :]]
                 return self._inline([text.strip(), *below], number, depth)
@@ -1076,7 +1168,7 @@ class YamlReader:
     def _inline(self, lines: list[str], line: int, depth: int) -> object:
         if lines[0][0] in "\"'[{":
             source = "\n".join(lines)
-            value, end = FlowReader(source, line, self.comments).value(0, depth)
+            value, end = FlowReader(source, line, self.asides).value(0, depth)
             if end == len(source):
                 return value
             after = [part.strip() for part in source[end:].split("\n")]
@@ -1085,6 +1177,7 @@ class YamlReader:
                 return value
             if not self.free_text:  # else it is a title such as `[WIP] cache`
                 raise ParseError("text follows a closed value; put the whole value in quotes", line)
+        self.asides.check(lines[0], line)
         return _plain_scalar(map(self._without_comment, lines))
 
     def _without_comment(self, text: str) -> str:
@@ -1108,8 +1201,8 @@ class YamlReader:
             else:
                 kept.append(line[margin:])
         text = "\n".join(kept)
-        if style[0] == ">":
-            text = _fold(text)
+        if style[0] == ">":  # the line ends around an indented line stay
+            text = regex(r"(?m)^[^ \t\n].*(?:\n+[^ \t\n].*)*").sub(lambda run: _fold(run[0]), text)
         return text.strip("\n")
 
     def _block_list(self, lines: list[Line], depth: int) -> list[object]:
@@ -1143,7 +1236,8 @@ class YamlReader:
                 groups[-1][2].append((number, text))
         values = {}
         for match, number, rest in groups:
-            values[match[1].strip("\"' ")] = self.value(match[2] or "", rest, number, depth + 1)
+            self.asides.check(_without_properties(match[1]), number)
+            values[_key_from(match[1])] = self.value(match[2] or "", rest, number, depth + 1)
         return values
 
 
@@ -1154,13 +1248,18 @@ def _is_list_item(text: str) -> bool:
 class FlowReader:
     """Reads quoted text, `[a, b]` and `{a: b}`, which may span lines. Each step returns where it ended."""
 
-    def __init__(self, source: str, line: int, comments: list[str]) -> None:
+    def __init__(self, source: str, line: int, asides: Asides) -> None:
         self.source = source
         self.line = line
-        self.comments = comments
+        self.asides = asides
 
     def value(self, at: int, depth: int, is_key: bool = False) -> tuple[object, int]:
         _check_nesting(depth, self.line)
+        properties = self.source.startswith(("&", "!"), at) and regex(f"(?m){HARMLESS_PROPERTIES}").match(
+            self.source, at
+        )
+        if properties:
+            at = self._skip(properties.end())
         first = self.source[at : at + 1]
         if first == "[":
             return self._list(at, depth)
@@ -1170,6 +1269,7 @@ class FlowReader:
             return self._quoted(at)
         stop = regex(r"[,\]}:]" if is_key else r"[,\]}]|\s#\s").search(self.source, at)
         end = stop.start() if stop else len(self.source)
+        self.asides.check(self.source[at:end], self.line)
         return _plain_scalar(map(str.strip, self.source[at:end].split("\n"))), end
 
     def _skip(self, at: int) -> int:
@@ -1180,7 +1280,7 @@ class FlowReader:
             comment = self.source.startswith("#", at) and regex(r"#(?!\w).*").match(self.source, at)
             if not comment:
                 return at
-            self.comments.append(comment[0])
+            self.asides.comments.append(comment[0])
             at = comment.end()
 
     def _next_item(self, at: int, closer: str) -> int:
@@ -1231,7 +1331,7 @@ class FlowReader:
 
 
 def _fold(text: str) -> str:
-    return regex(r"\n+").sub(lambda breaks: breaks[0][1:] or " ", text)
+    return regex(r"\n+").sub(lambda breaks: breaks[0][1:] or " ", text) if "\n" in text else text
 
 
 def unescape(text: str) -> str:
@@ -1313,6 +1413,93 @@ def with_body(file: Verbatim, body: str) -> Verbatim:
     """`file`, which has frontmatter, with another body."""
     head = file.lines()[: split_document(file.readable()).closing_line]
     return file.with_lines(head[:-1] + file.ended(["---", "", *body.split("\n")]))
+
+
+# ==================================================================================================
+# Formats: Markdown
+# ==================================================================================================
+
+
+class Heading(NamedTuple):
+    """`line` counts from 0."""
+
+    line: int
+    level: int
+    text: str
+
+
+class Section(NamedTuple):
+    """The lines from `start` up to `end`, and the headings that they stand under."""
+
+    trail: tuple[str, ...]
+    start: int
+    end: int
+
+
+def outside_fences(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """The lines that are not in a code fence, each with its place."""
+    fence = ""
+    for at, line in enumerate(lines):
+        mark = ("```" in line or "~~~" in line) and regex(r"[\s>]*(?:[-*] +)?(`{3,}(?!.*`)|~{3,})(.*)").match(line)
+        if mark and not fence:
+            fence = mark[1]
+        elif mark and mark[1].startswith(fence) and not mark[2].strip():
+            fence = ""
+        elif not fence:
+            yield at, line
+
+
+def headings_in(lines: Sequence[str]) -> list[Heading]:
+    headings = []
+    for at, line in outside_fences(lines):
+        marked = line[:1] == "#" and regex(r"(#{1,6})[ \t]+(\S.*)").match(line)
+        if marked:
+            headings.append(Heading(at, len(marked[1]), regex(r"\s#+\s*$").sub("", marked[2]).strip()))
+        elif at and line[:1] in ("=", "-") and regex(r"(={3,}|-{3,})\s*").fullmatch(line):
+            stands_alone = at == 1 or not lines[at - 2].strip()
+            if stands_alone and lines[at - 1][:1].isalnum():
+                headings.append(Heading(at - 1, 1 if line[0] == "=" else 2, lines[at - 1].strip()))
+    return headings
+
+
+def plain_text(markdown: str) -> str:
+    """One line without its links, comments and emphasis."""
+    text = regex(r"!?\[([^\[\]]*)\]\([^()]*\)|<!--.*?-->|\{#[\w-]+\}").sub(r"\1", markdown[:1000])
+    return one_line(text.replace("**", "").replace("`", "")).strip(" :")
+
+
+def sections_of(lines: Sequence[str], whole: Section, headings: Sequence[Heading], longest: int) -> list[Section]:
+    """`whole` split at its highest headings, and each part again for as long as it has over `longest` characters."""
+    if not headings:
+        return [whole]
+    level = min(heading.level for heading in headings)
+    tops = [at for at, heading in enumerate(headings) if heading.level == level]
+    sections = [whole._replace(end=headings[tops[0]].line)]
+    for at, following in zip(tops, [*tops[1:], len(headings)]):
+        end = headings[following].line if following < len(headings) else whole.end
+        part = Section((*whole.trail, headings[at].text), headings[at].line, end)
+        is_long = sum(map(len, lines[part.start : end])) > longest
+        sections += sections_of(lines, part, headings[at + 1 : following] if is_long else (), longest)
+    return sections
+
+
+def has_text(lines: Sequence[str]) -> bool:
+    """Whether there is more than headings and rules."""
+    titled = {heading.line for heading in headings_in(lines)}
+    return any(line.strip(" \t-=*_") for at, line in enumerate(lines) if at not in titled)
+
+
+def with_text(lines: Sequence[str], sections: Iterable[Section]) -> list[Section]:
+    """A section that is only a heading joins the next one, or else the last."""
+    joined: list[Section] = []
+    start: int | None = None
+    end = 0
+    for section in sections:
+        start, end = section.start if start is None else start, section.end
+        if has_text(lines[section.start : end]):
+            joined.append(section._replace(start=start))
+            start = None
+    return [*joined[:-1], joined[-1]._replace(end=end)] if joined else []
 
 
 # ==================================================================================================
@@ -1986,12 +2173,16 @@ class Note(NamedTuple):
     aliases: tuple[str, ...] = ()
     importance: int = DEFAULT_IMPORTANCE
     key: str | None = None
+    paths: tuple[str, ...] = ()  # globs
     repo_ids: tuple[str, ...] = ()  # each is "<hash>/<name in repos>"
     anchors: tuple[Anchor, ...] = ()
     name_anchors: tuple[Anchor, ...] = ()  # apart, as release 1.0.0 would drop their names
-    archived_by: str | None = None  # "user" or "merge"; absent when it decayed or was superseded
+    archived_by: str | None = None  # "user", "merge" or "import"; absent when it decayed or was superseded
     merged_into: str | None = None
     superseded_by: str | None = None
+    imported_from: str | None = None  # the page's file, and after a # which section
+    imported_as: str | None = None  # the kind of source, if it was read for a repository
+    imported_hash: str | None = None
     # The rest of its file, and where that lies.
     body: str = ""
     foreign: str = ""  # the frontmatter's comments, and keys that are not ours
@@ -2009,6 +2200,7 @@ class Note(NamedTuple):
 
 BLANK = Note()
 DATES = ("created", "updated", "accessed")
+ANCHOR_FIELDS = ("anchors", "name_anchors")
 
 
 def _without_trailing_blanks(text: str) -> str:
@@ -2023,6 +2215,24 @@ def with_values(note: Note, values: Mapping[str, object]) -> Note:
 def with_anchors(note: Note, anchors: Sequence[Anchor]) -> Note:
     named = tuple(anchor for anchor in anchors if anchor.name)
     return note._replace(anchors=tuple(anchor for anchor in anchors if not anchor.name), name_anchors=named)
+
+
+SOURCE_LINE = "\n\nSource: "
+
+
+def import_hash(note: Note) -> str:
+    """Of what a person would rewrite. The citation of its source is not part of that, as `verify --fix` moves it."""
+    body = note.body.rpartition(SOURCE_LINE)[0] if note.imported_as else ""
+    return note._replace(body=body or note.body).content_hash()[:16]
+
+
+def is_as_imported(note: Note) -> bool:
+    return bool(note.imported_hash) and note.imported_hash == import_hash(note)
+
+
+def is_borrowed(note: Note) -> bool:
+    """Whether it is a repository's own text. That may be a stranger's, and its AI tools may load it anyway."""
+    return bool(note.imported_as) and is_as_imported(note)
 
 
 def is_same(note: Note, other: Note, ignoring: Iterable[str] = ()) -> bool:
@@ -2114,7 +2324,16 @@ def as_choice(*choices: str) -> Callable[[object], str]:
 as_relation = as_choice(*RELATIONS)
 
 
+def unpacked(value: object) -> object:
+    """Some models send a list as the text of its JSON."""
+    if isinstance(value, str) and value.lstrip().startswith("[") and regex(r'\s*\[\s*["{\]]').match(value):
+        with contextlib.suppress(ParseError):
+            return parse_json(value)
+    return value
+
+
 def as_list(value: object) -> list[object]:
+    value = unpacked(value)
     items = value if isinstance(value, list) else [value]
     return [item for item in items if item not in (None, "")]
 
@@ -2125,12 +2344,23 @@ def as_lines(value: object) -> tuple[str, ...]:
 
 def as_names(value: object) -> tuple[str, ...]:
     """A list, or one text with commas."""
+    value = unpacked(value)
     if isinstance(value, str):
         value = value.split(",")
     return as_lines(value)
 
 
+def as_globs(value: object) -> tuple[str, ...]:
+    """A list, or one text with commas outside braces."""
+    globs: list[str] = []
+    for text in as_lines(value):
+        is_list = text[0] + text[-1] == "[]"
+        globs += regex(r"(?:\{[^{}]*\}|[^,])+").findall(text[1:-1] if is_list else text)
+    return as_lines([glob.strip(" \"'") for glob in globs])
+
+
 def as_tags(value: object) -> tuple[str, ...]:
+    value = unpacked(value)
     if isinstance(value, str):
         value = value.replace(" #", ",")
     return as_lines([tag.lstrip("# ") for tag in as_names(value)])
@@ -2345,12 +2575,16 @@ FIELDS = (
     Field("aliases", as_lines, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("importance", as_importance, max, PUBLIC | EXPORTED_IF_SET),
     Field("key", as_text, keep_first, PUBLIC | EXPORTED_IF_SET),
+    Field("paths", as_globs, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("repo_ids", as_lines, join_lists, NOT_SHARED),
-    Field("anchors", as_anchors, join_anchors),
-    Field("name_anchors", as_anchors, join_anchors),
+    Field("anchors", as_anchors, join_anchors, EXPORTED_IF_SET),
+    Field("name_anchors", as_anchors, join_anchors, EXPORTED_IF_SET),
     Field("archived_by", as_line, keep_first, EXPORTED_IF_SET),
     Field("merged_into", as_id, keep_first),
     Field("superseded_by", as_id, keep_first),
+    Field("imported_from", as_line, keep_first, NOT_SHARED),
+    Field("imported_as", as_line, keep_first, NOT_SHARED),
+    Field("imported_hash", as_line, keep_first, NOT_SHARED),
 )
 FILE_READERS = {field.name: field.read for field in FIELDS}
 
@@ -2401,6 +2635,7 @@ class Parsed(NamedTuple):
     given: Given
     remarks: Mapping[str, str]
     comments: Mapping[str, list[str]]  # what would be lost with a key's lines, as comment lines
+    doubts: Sequence[ParseError]  # where a YAML parser would read something else
 
 
 def usual_path(note: Note) -> str:
@@ -2432,6 +2667,14 @@ def first_heading(body: str) -> str:
     return shorten(match[1], MAX_TITLE) if match else ""
 
 
+def globs_in(entry: Entry, asides: Asides) -> object:
+    """Tools write globs without the quotes that YAML needs, as in `[*.{ts,tsx}]`."""
+    with contextlib.suppress(ParseError):
+        if not regex(r"\[[^\"']*[{\[]").match(entry.head):
+            return entry.parse(asides)
+    return " ".join([entry.head, *entry.lines[1:]]).strip()
+
+
 def parse_note(text: str, path: str) -> Parsed:
     """`path` is from the root's base, as in `notes/decision/a.md`. It supplies what the file leaves out."""
     conflict = conflict_line(text)
@@ -2441,23 +2684,32 @@ def parse_note(text: str, path: str) -> Parsed:
     ours: dict[str, Entry] = {}
     given: dict[str, object] = {}
     comments: dict[str, list[str]] = {}
+    doubts = list(document.doubts)
+    doubted = set()
     for entry in document.entries:
-        if entry.key in ours:
+        if entry.key not in FILE_READERS:
+            if swallows_next_key(entry, document):
+                doubts.append(ParseError(BEYOND_SUBSET.format("a value that goes on without an indent"), entry.line))
+        elif entry.key in ours and entry.key != "paths":  # which was anyone's key in release 1.0.0
             raise ParseError(f"{entry.key} is given twice; keep one", entry.line)
-        if entry.key in FILE_READERS:
+        else:
+            asides = Asides(document.anchors)
             ours[entry.key] = entry
-            given[entry.key] = entry.parse(comments.setdefault(entry.key, []))
+            given[entry.key] = globs_in(entry, asides) if entry.key == "paths" else entry.parse(asides)
+            comments[entry.key] = asides.comments
+            doubts += asides.doubts[:1]
+            doubted.update([entry.key] if asides.doubts else [])
     if isinstance(given.get("title"), (list, dict)):
         given["title"] = ours["title"].head  # `title: [draft]`
     note, faults = _note_from(given, as_body(document.body), path)
     for key, entry in ours.items():
-        if key in faults or (key == "edges" and edge_extras(given[key])):
+        if key in faults or key in doubted or (key == "edges" and edge_extras(given[key])):
             comments[key] = [f"# {line}" for line in entry.lines]
     remarks = {key: f"line {ours[key].line}: {fault}" for key, fault in faults.items()}
     foreign = _foreign_lines(document, comments)
     if foreign:
         note = note._replace(foreign="\n".join(foreign))
-    return Parsed(note, given, remarks, comments)
+    return Parsed(note, given, remarks, comments, doubts)
 
 
 def _foreign_lines(document: Document, comments: Mapping[str, list[str]]) -> list[str]:
@@ -3115,8 +3367,8 @@ class Repository:
             self.git_dir = os.path.join(root, self._pointer(self.git_dir))
         shared = self._pointer(os.path.join(self.git_dir, "commondir"))
         self.common_dir = os.path.realpath(os.path.join(self.git_dir, shared))
-        self._main_tree = _main_tree(self.common_dir) if shared else root
-        self.name = printable(os.path.basename(self._main_tree)) or "root"
+        self.main_tree = _main_tree(self.common_dir) if shared else root
+        self.name = printable(os.path.basename(self.main_tree)) or "root"
         self.is_shallow = os.path.exists(os.path.join(self.common_dir, "shallow"))
         self.branch, self.head = self._read_head()
         self._head_state = f"{self.head} {self.is_shallow}"
@@ -3161,7 +3413,7 @@ class Repository:
         if first_commit:
             identities.append(short_hash(first_commit))
         else:  # release 1.0.0 took the last address as typed, and its notes have no other hash to go by
-            former += [address_identity(address, self._main_tree) for address in self._typed_addresses()[-1:]]
+            former += [address_identity(address, self.main_tree) for address in self._typed_addresses()[-1:]]
         return RepoRef(redact(self.name), tuple(identities), tuple(former))
 
     def _remote_identity(self) -> str:
@@ -3177,7 +3429,7 @@ class Repository:
         if identity is not None:
             return identity
         addresses = self._typed_addresses()  # git is absent, or refuses a repository of another owner
-        return address_identity(addresses[0], self._main_tree) if addresses else ""
+        return address_identity(addresses[0], self.main_tree) if addresses else ""
 
     def _ask_settings_files(self) -> str | None:
         """Every file that git takes settings from, a line each."""
@@ -3195,7 +3447,7 @@ class Repository:
         if "origin" not in names:  # git sorts them, and the first that was added is the one to last
             names = [name for name in self._typed_remotes() if name in names] or names
         address = self._git("remote", "get-url", "--", "origin" if "origin" in names else names[0]).answer
-        return address and address_identity(address, self._main_tree)
+        return address and address_identity(address, self.main_tree)
 
     def _typed_remotes(self) -> dict[str, list[str]]:
         """Each remote's addresses as they stand in the repository's own settings file."""
@@ -3382,6 +3634,7 @@ def _as_distance(answer: str | None) -> int | None:
 
 MAX_CITATIONS = 2000
 MAX_CITED_PATH = 300
+MAX_ALTERNATIVES = 64
 WORD_BREAKS = str.maketrans(dict.fromkeys("`'\"()<>,;*|=“”‘’", " "))
 CITED_LINES = r"(?a)(?::|#L)(\d{1,7})(?:[-–]L?(\d{1,7})|:\d+)?$"
 
@@ -3483,6 +3736,37 @@ def is_same_file(root: str, path: str, cited: str) -> bool:
     if path.lower().endswith(f"/{cited}"):
         return not os.path.exists(os.path.join(root, path[-len(cited) :]))
     return path.lower() == cited
+
+
+def _alternatives(glob: str) -> list[str]:
+    """`*.{ts,tsx}` as two globs."""
+    globs = [""]
+    for number, part in enumerate(regex(r"\{([^{}]*)\}").split(glob)):
+        choices = part.split(",") if number % 2 else [part]
+        globs = [start + choice for start in globs for choice in choices[:MAX_ALTERNATIVES]][:MAX_ALTERNATIVES]
+    return globs
+
+
+def _leads_to(parts: Sequence[str], names: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    reached = {0}  # how many of the names the parts so far can stand for
+    for part in parts:
+        if part == "**":
+            reached = set(range(min(reached, default=UNBOUNDED), len(names) + 1))
+        else:  # brackets are also part of folders' names, as in app/[id]
+            ahead = [at for at in reached if at < len(names)]
+            reached = {at + 1 for at in ahead if names[at] == part or fnmatchcase(names[at], part)}
+    return len(names) in reached or (bool(reached) and "*" not in parts[-1])
+
+
+def matches_glob(glob: str, path: str) -> bool:
+    """As in .gitignore: a glob without a slash matches at any depth, and one for a folder matches all in it."""
+    for each in _alternatives(glob[:MAX_CITED_PATH].replace("\\", "/")):
+        parts = [part for part in each.lower().split("/") if part not in ("", ".")]
+        if parts and _leads_to(parts if "/" in each.rstrip("/") else ["**", *parts], path.lower().split("/")):
+            return True
+    return False
 
 
 def spellings_of(anchor: Anchor, mentions: Mapping[str, Citation]) -> list[str]:
@@ -3684,13 +3968,7 @@ def _heading_key(heading: str) -> str:
 def _heading_spans(text: str, name: str) -> list[tuple[int, int]]:
     """A section runs to the next heading of its level or above. Its name may be spelled as a link spells it."""
     lines = text.split("\n")
-    headings = []  # each one's line, level and text
-    in_fence = False
-    for number, line in enumerate(lines, 1):
-        in_fence ^= line.lstrip().startswith(("```", "~~~"))
-        heading = None if in_fence else regex(r"(#{1,6}) +(.*)").match(line)
-        if heading:
-            headings.append((number, len(heading[1]), heading[2]))
+    headings = [(heading.line + 1, heading.level, heading.text) for heading in headings_in(lines)]
     spans = []
     for first, level, title in headings:
         if _heading_key(title) == _heading_key(name):
@@ -5209,11 +5487,13 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoR
     parsed = parse_note(file.readable(), path)
     found: Tally = {}
     shown = masked(parsed, path, redact, found)
-    faults = [("value", redact(remark)) for remark in parsed.remarks.values()]
+    faults = [("value", redact(remark)) for remark in [*parsed.remarks.values(), *map(str, parsed.doubts)]]
     if len(shown.title) > MAX_TITLE:
         shown = shown._replace(title=shorten(shown.title, MAX_TITLE))
         if len(parsed.note.title) > MAX_TITLE:
             faults.append(("size", f"its title is over the limit of {MAX_TITLE} characters, and is shown cut"))
+    if shown is not parsed.note and is_as_imported(parsed.note):  # masking is no rewrite
+        shown = shown._replace(imported_hash=import_hash(shown))
     if file.has_stray_bytes():
         faults.append(("encoding", NOT_UTF8))
     credentials = sorted(found.keys() - ADDRESS_KINDS)
@@ -5380,9 +5660,9 @@ CREATE INDEX source_id ON source(id);
 CREATE TABLE problem(root TEXT, path TEXT, kind TEXT, message TEXT, PRIMARY KEY(root, path, kind, message))
     WITHOUT ROWID;
 CREATE TABLE note(number INTEGER PRIMARY KEY, root TEXT, id TEXT, degree INT, type TEXT, type_order INT, archived INT,
-    scope TEXT, owners TEXT, importance INT, updated TEXT, seen TEXT, size INT, captured_sha TEXT, title TEXT,
-    UNIQUE(id, root));
-CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id, root, type, scope, owners);
+    scope TEXT, owners TEXT, importance INT, updated TEXT, seen TEXT, size INT, captured_sha TEXT, borrowed INT,
+    title TEXT, UNIQUE(id, root));
+CREATE INDEX note_tree ON note(archived, type_order, degree DESC, id, root, type, scope, owners, borrowed);
 CREATE INDEX note_degree ON note(archived, degree DESC);
 CREATE INDEX note_size ON note(size);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
@@ -5453,7 +5733,7 @@ def card_from(document: str) -> Card:
         data = json.loads(document)
         values = {name: value for name, value in data.items() if name in Note._fields}
         values["edges"] = [Edge(**edge) for edge in data.get("edges", ())]
-        for name in ("anchors", "name_anchors"):
+        for name in ANCHOR_FIELDS:
             values[name] = [Anchor(**anchor) for anchor in data.get(name, ())]
         note = Note(**{name: _frozen(value) for name, value in values.items()})  # type: ignore[arg-type]
         return Card(NoteRef(data.get("root", PERSONAL), note.id), data["path"], note)
@@ -5478,7 +5758,10 @@ def _labels_of(note: Note, words: Searchable) -> set[tuple[str, str]]:
             labels.add((kind, value))
     if not note.archived:
         labels.update([("content", content_label(note)), ("title", words.title)])
-        labels.update(("team-repo" if note.team else "own-repo", name) for name in note.repos)
+        labels.update(("others-repo" if note.team or is_borrowed(note) else "own-repo", name) for name in note.repos)
+        labels.update(("glob", glob) for glob in note.paths)
+    if note.imported_from:
+        labels.add(("imported", "page"))
     if not note.archived_by:  # a note that merely decayed still answers for its files
         anchored = [anchor.path for anchor in mentions_of(note)]
         labels.update(("anchor", path) for path in anchored)
@@ -5505,6 +5788,7 @@ def _row_of(number: int, card: Card) -> Given:
         "seen": keep_later(note.created, keep_later(note.updated, note.accessed)),
         "size": byte_size(note.body),
         "captured_sha": note.captured_sha,
+        "borrowed": is_borrowed(note),
         "title": note.title,
     }
 
@@ -5635,7 +5919,8 @@ class IndexFile:
         self.db.executemany(ADD_TO_DEGREE, [(1, link[0], link[-1]) for link in links])
         self.db.executemany(
             f"INSERT INTO note VALUES (:number, :root, :id, ({DEGREE}), :type, "
-            ":type_order, :archived, :scope, :owners, :importance, :updated, :seen, :size, :captured_sha, :title)",
+            ":type_order, :archived, :scope, :owners, :importance, :updated, :seen, :size, :captured_sha, "
+            ":borrowed, :title)",
             [_row_of(number, card) for number, card in numbered.items()],
         )
         documents = [(number, _document_of(card)) for number, card in numbered.items()]
@@ -5713,11 +5998,12 @@ class Filter(NamedTuple):
     tags: Sequence[str] = ()
     archived: bool = False  # archived ones too
     team: bool = True  # team notes too
+    borrowed: bool = True  # and the notes that `import --here` made
 
 
 ACTIVE = Filter()
 EVERY_NOTE = Filter(archived=True)
-OWN_ACTIVE = Filter(team=False)
+OWN_ACTIVE = Filter(team=False, borrowed=False)
 OWN_NOTES = Filter(archived=True, team=False)
 
 
@@ -5803,6 +6089,8 @@ def _where(within: Filter) -> Condition:
     values: list[object] = []
     if not within.team:
         parts.append(f"NOT {IS_TEAM}")
+    if not within.borrowed:
+        parts.append("NOT note.borrowed")
     if within.repo:
         owned = _owned_by(within.repo)
         parts.append(f"(note.scope = 'global' OR {owned.sql})")
@@ -5893,9 +6181,9 @@ class Catalogue:
         sql = f"SELECT root, id FROM label JOIN note USING (number) WHERE kind = ? AND value = ? AND {self._is_here}"
         return self._refs(f"{sql} ORDER BY archived, updated DESC, id LIMIT ?", (kind, value, limit))
 
-    def repo_counts(self, team: bool = True) -> dict[str, int]:
+    def repo_counts(self, just_own: bool = False) -> dict[str, int]:
         """How many active notes each repository has, the largest first."""
-        kinds = ["own-repo", "team-repo"] if team else ["own-repo"]
+        kinds = ["own-repo"] if just_own else ["own-repo", "others-repo"]
         sql = f"SELECT value, count(*) FROM label WHERE kind IN ({_slots(kinds)}) GROUP BY value ORDER BY 2 DESC, 1"
         return dict(self._run(sql, kinds))
 
@@ -5917,6 +6205,18 @@ class Catalogue:
             [*cites.values, *where.values],
         )
         return [(NoteRef(root, note_id), value.partition("/")[2]) for root, note_id, value in rows]
+
+    def globs(self) -> list[str]:
+        return [glob for (glob,) in self._run("SELECT DISTINCT value FROM label WHERE kind = 'glob'")]
+
+    def with_glob(self, glob: str, within: Filter) -> list[NoteRef]:
+        where = _where(within)
+        sql = "SELECT root, id FROM label CROSS JOIN note USING (number) WHERE kind = 'glob' AND value = ?"
+        return self._refs(f"{sql} AND {where.sql} ORDER BY type_order, number", [glob, *where.values])
+
+    def has_notes_of(self, repo: RepoRef) -> bool:
+        owned = _owned_by(repo)
+        return bool(self._run(f"SELECT 1 FROM note WHERE {owned.sql} LIMIT 1", owned.values).fetchone())
 
     def anchored_paths(self, within: Filter) -> list[str]:
         where = _where(within)
@@ -6913,8 +7213,11 @@ def title_label(note: Note) -> str:
 
 def searchable_words(note: Note) -> Searchable:
     head = words_of("\n".join([note.title, *note.aliases, *note.tags]))
+    body = words_of(note.body)
+    if note.foreign:  # such as Obsidian's properties
+        body += words_of(regex(r"(?m)^(?:# )?[\w -]+:").sub("", note.foreign))
     head += sorted(set(words_of(f"{note.id} {note.key or ''}")).difference(head))
-    return Searchable(" ".join(["", *head, ""]), " ".join(["", *words_of(note.body), ""]), title_label(note))
+    return Searchable(" ".join(["", *head, ""]), " ".join(["", *body, ""]), title_label(note))
 
 
 @functools.lru_cache(10000)
@@ -8097,6 +8400,7 @@ class Param:
             return value
         if self.kind != "texts":
             return self._read_text(value, "must be text")
+        value = unpacked(value)
         items = value if isinstance(value, list) else [value]
         if self.required and not items:
             raise ValueError("is required")
@@ -8275,6 +8579,7 @@ if TYPE_CHECKING:
         supersedes: str | None
         edges: list[EdgeData]
         aliases: list[str]
+        paths: list[str]
         body: str
         matchedBy: NotRequired[str]  # in `recall`: words, meaning, file or link
         truncated: NotRequired[str]  # how to get what was cut
@@ -8683,7 +8988,7 @@ def left_out_lines(reply: NotesReply, remedy: str) -> list[str]:
 # Features: Digest
 # ==================================================================================================
 # The digest is the recall skill's description, which agents see in every chat. It is made of
-# indexed text, which is already masked, and never of a team note, which may be a stranger's.
+# indexed text, which is already masked, and never of a team note or a borrowed one, which may be a stranger's.
 
 DIGEST_ENDING = (
     "Use before working out how a system works, why a choice was made, or which conventions and constraints apply."
@@ -8719,8 +9024,8 @@ def make_digest(session: Session) -> str:
     catalogue = session.catalogue
     limit = min(session.limits.digest_chars, MAX_DESCRIPTION)
     notes = plural(catalogue.count(OWN_ACTIVE), "note")
-    constraints = plural(catalogue.count(Filter(types=["constraint"], team=False)), "constraint")
-    repos = list(catalogue.repo_counts(team=False))[: limit // 3]
+    constraints = plural(catalogue.count(OWN_ACTIVE._replace(types=["constraint"])), "constraint")
+    repos = list(catalogue.repo_counts(just_own=True))[: limit // 3]
     topics = topics_of(catalogue, OWN_ACTIVE)
     if session.workspace.is_default and _is_seen_in_engagements(session.workspace):
         repos, topics = [], []
@@ -8978,9 +9283,15 @@ def _merge_all_twins(library: Library, progress: Progress) -> list[Merged]:
     return moves
 
 
+def _is_someones_handle(note: Note) -> bool:
+    """A key, or the page that it was imported from, would lose its note in a merge."""
+    return bool(note.key or note.imported_from)
+
+
 def _merge_twins(library: Library, refs: Sequence[NoteRef], reads: Mapping[str, Reads]) -> list[Merged]:
-    keeper, *others = sorted(library.open_all(refs), key=lambda stored: (stored.note.created or "", stored.ref))
-    twins = [stored for stored in others if stored.note.created and not stored.note.key]  # a key is someone's handle
+    by_age = sorted(library.open_all(refs), key=lambda stored: (stored.note.created or "", stored.ref))
+    keeper, *others = sorted(by_age, key=lambda stored: bool(stored.note.imported_from))
+    twins = [stored for stored in others if stored.note.created and not _is_someones_handle(stored.note)]
     if not twins:
         return []
     keeper_id = keeper.ref.id
@@ -9222,7 +9533,7 @@ class Batch:
         if is_changed:
             commit_text(library, Change(previous, note, self.cause))
         ref = card.ref if card else cast("Card", library.catalogue.find(note.id, team)).ref
-        self._claims += [Claim(ref, target) for target in claims_of(patch.values)]
+        self._claims += [Claim(ref, target) for target in claims_of(patch.values) if target in claims_of(note)]
         self.created += [] if card else [ref]
         self.for_team += [ref] if team and is_changed else []
         return {
@@ -10340,6 +10651,163 @@ command(
 
 
 # ==================================================================================================
+# Features: Source kinds
+# ==================================================================================================
+
+NOT_ITS_OWN = r"(?:^|/)(?:node_modules|vendor|third[_-]party|fixtures|testdata|\.agent-memory|worktrees)/"
+IMPORT_HERE = "`agent-memory import --here`"
+
+
+class SourceKind(NamedTuple):
+    """`pattern` matches the end of a file's path, in lower case. `places` are looked at even if git ignores them."""
+
+    name: str
+    label: str  # for a page whose own title says nothing
+    type: str
+    pattern: str
+    places: Sequence[str] = ()
+    is_for_folder: bool = False  # it applies to the folder that it lies in
+
+
+ADR = SourceKind(
+    "adr",
+    "Decision",
+    "decision",
+    r"(?:adrs?|(?:[\w-]+[_-])?decisions?(?:[_-](?:records|logs?))?)/(?:[^/]+/)*[^/]+\.(?:md|markdown)",
+    [
+        f"{top}{name}"
+        for top in ("", "doc/", "docs/", "doc/architecture/", "docs/architecture/")
+        for name in ("adr", "decisions")
+    ],
+)
+TOOL_MEMORY = SourceKind("tool memory", "Memory", "fact", r"\.(?:claude/projects|gemini/tmp)/[^/]+/memory/[^/]+\.md")
+ANY_PAGE = SourceKind("page", "Notes", "fact", r"[^/]+")
+# The first that matches is the file's kind.
+SOURCE_KINDS = (
+    TOOL_MEMORY,
+    SourceKind(
+        "rule",
+        "Rules",
+        "convention",
+        r"\.cursorrules|\.(?:cursor|claude)/rules/.+\.mdc?|\.github/instructions/.+\.instructions\.md",
+        [".cursorrules", ".cursor/rules", ".claude/rules", ".github/instructions"],
+    ),
+    SourceKind(
+        "instructions",
+        "Agent instructions",
+        "convention",
+        r"(?:agents|claude|gemini)(?:\.local|\.override)?\.md|\.github/copilot-instructions\.md",
+        [
+            "AGENTS.md",
+            "CLAUDE.md",
+            "CLAUDE.local.md",
+            ".claude/CLAUDE.md",
+            "GEMINI.md",
+            ".github/copilot-instructions.md",
+        ],
+        is_for_folder=True,
+    ),
+    SourceKind("memory bank", "Memory bank", "system", r"memory-bank/.+\.md", ["memory-bank"]),
+    SourceKind("serena", "Serena's memory", "system", r"\.serena/memories/.+\.md", [".serena/memories"]),
+    SourceKind("stackforge", "Agent memory", "fact", r"(?<!/)agent-memory\.md", ["agent-memory.md"]),
+    ADR,
+)
+
+if TYPE_CHECKING:
+
+    class FoundSource(TypedDict):
+        path: str
+        kind: str
+
+
+def kind_of(path: str) -> SourceKind | None:
+    lower = path.replace("\\", "/").lower()
+    return next((kind for kind in SOURCE_KINDS if regex(f"(?:^|/)(?:{kind.pattern})$").search(lower)), None)
+
+
+def tool_folder(home: str, variable: str, *usual: str) -> str:
+    return os.environ.get(variable) or os.path.join(home, *usual)
+
+
+def claude_project(home: str, folder: str) -> str:
+    name = regex("[^A-Za-z0-9]").sub("-", folder)
+    return os.path.join(tool_folder(home, "CLAUDE_CONFIG_DIR", ".claude"), "projects", name)
+
+
+def gemini_projects(home: str, folders: Iterable[str]) -> list[str]:
+    projects = os.path.join(tool_folder(home, "GEMINI_CLI_HOME"), ".gemini", "tmp")
+    wanted = set(map(os.path.normcase, folders))
+    paths = [os.path.join(projects, name) for name in list_folder(projects)]
+    return [
+        path for path in paths if os.path.normcase(read_text(os.path.join(path, ".project_root")).strip()) in wanted
+    ]
+
+
+def _tool_memories(session: Session, repository: Repository) -> list[str]:
+    """Worktrees share the memory of the tree that they were made from."""
+    home = session.workspace.home
+    folders = unique([repository.main_tree, repository.root, session.workspace.cwd])
+    projects = [*(claude_project(home, folder) for folder in folders), *gemini_projects(home, folders)]
+    memories = [os.path.join(project, "memory") for project in projects]
+    return [os.path.join(folder, name) for folder in memories for name in list_folder(folder) if name.endswith(".md")]
+
+
+def _files_at(root: str, place: str) -> Iterator[str]:
+    """Paths from the root. No link on the way is followed, as it may lead to another machine."""
+    parts = place.split("/")
+    ways = [os.path.join(root, *parts[:count]) for count in range(1, len(parts) + 1)]
+    for way in ways[:-1]:
+        if link_target(way) or not os.path.lexists(way):
+            return
+    if link_target(ways[-1]) or os.path.isfile(ways[-1]):
+        yield place
+    elif os.path.isdir(ways[-1]):
+        yield from (os.path.relpath(file, root).replace(os.sep, "/") for file in files_under(ways[-1]))
+
+
+def _adr_folder(root: str) -> list[str]:
+    """adr-tools names it in .adr-dir."""
+    pointer = os.path.join(root, ".adr-dir")
+    place = "" if link_target(pointer) else read_text(pointer).strip().replace("\\", "/").removeprefix("./").rstrip("/")
+    is_inside_root = regex(r"[\w.-][\w ./-]{0,200}").fullmatch(place) and ".." not in place and place != "."
+    return [path for path in _files_at(root, place) if path.endswith(NOTE_ENDINGS)] if is_inside_root else []
+
+
+def find_sources(session: Session, everywhere: bool) -> dict[str, SourceKind]:
+    """By path from the root, or in full for a tool's own memory. Without `everywhere`, just in the usual places."""
+    repository = session.checkout.repository
+    if not repository:
+        return {}
+    root = repository.root
+    paths = [path for kind in SOURCE_KINDS for place in kind.places for path in _files_at(root, place)]
+    if everywhere:
+        listed = [path for path in session.checkout.tree.listing.paths if path.endswith((*NOTE_ENDINGS, ".mdc"))]
+        paths += [path for path in listed if not regex(NOT_ITS_OWN).search(path)]
+    kinds = {path: kind_of(path) for path in unique(paths)}
+    found = {path: kind for path, kind in kinds.items() if kind and os.path.lexists(os.path.join(root, path))}
+    found.update({path: ADR for path in _adr_folder(root) if path not in found})
+    return {**found, **dict.fromkeys(_tool_memories(session, repository), TOOL_MEMORY)}
+
+
+def unread_sources(session: Session, everywhere: bool = True) -> list[FoundSource]:
+    """What `import --here` would read, if this repository has no notes yet."""
+    here = session.checkout.ref
+    if not here or session.catalogue.has_notes_of(here):
+        return []
+    found = find_sources(session, everywhere)
+    return [{"path": printable(session.redact(path)), "kind": kind.name} for path, kind in found.items()]
+
+
+def sources_lines(sources: Sequence[FoundSource]) -> list[str]:
+    """It names no file, as a stranger may have named it."""
+    if not sources:
+        return []
+    kinds = ", ".join(unique(source["kind"] for source in sources))
+    files = plural(len(sources), "file")
+    return [f"This repository has no notes yet. {IMPORT_HERE} makes them from {files} that it has ({kinds})."]
+
+
+# ==================================================================================================
 # Features: Review
 # ==================================================================================================
 
@@ -10374,6 +10842,7 @@ if TYPE_CHECKING:
         similar: list[SimilarPair]
         dangling: list[Dangling]
         unreadable: list[Malformed]
+        sources: list[FoundSource]
         totals: dict[str, int]  # of each list, with what did not fit
         omitted: list[str]  # ids of stale notes
         movable: int
@@ -10460,6 +10929,7 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
         "similar": similar,
         "dangling": dangling,
         "unreadable": unreadable,
+        "sources": unread_sources(session),
         "totals": {"stale": len(found.doubts), "similar": len(pairs), "dangling": len(links), "unreadable": len(files)},
         "omitted": [doubt["id"] for doubt in found.doubts[len(stale) :]][:MAX_NAMED_IDS],
         "movable": len(found.movable),
@@ -10477,7 +10947,8 @@ def render_review(reply: ReviewReply) -> list[str]:
         "dangling": list(map(_dangling_lines, reply["dangling"])),
         "unreadable": list(map(_unreadable_file_lines, reply["unreadable"])),
     }
-    lines = [TITLES_NOTICE] if any(totals.values()) else ["Nothing needs a person here."]
+    lines = sources_lines(reply["sources"]) + ([TITLES_NOTICE] if any(totals.values()) else [])
+    lines = lines or ["Nothing needs a person here."]
     for name, heading in REVIEW_HEADINGS.items():
         shown = len(entries[name])
         if totals[name]:
@@ -11791,29 +12262,33 @@ def _unreadable_lines(library: Library, room: int) -> list[str]:
 def _topics(catalogue: Catalogue, checkout: Checkout, room: int) -> list[str]:
     """Titles of the notes that `context` does not show. Some hosts show no digest, and one for a client has none."""
     within = applying_in(checkout, *(name for name in TYPES if name not in SHOWN_TYPES))
-    return Budget(room).first(topics_of(catalogue, within), listed_size)
+    topics = topics_of(catalogue, within._replace(borrowed=False))
+    if len(topics) < MAX_TOPICS:  # of what was borrowed, no host loads the decisions by itself
+        topics = unique(topics + topics_of(catalogue, applying_in(checkout, "decision")))
+    return Budget(room).first(topics[:MAX_TOPICS], listed_size)
 
 
 def chat_context(session: Session, budget: int | None = None) -> ContextReply:
     """What a new chat reads first. `text` never exceeds the budget."""
     catalogue = session.catalogue
     limit = session.limits.context_bytes if budget is None else budget
-    refs = [ref for name in SHOWN_TYPES for ref in catalogue.refs(applying_in(session.checkout, name), "own first")]
+    own = applying_in(session.checkout)._replace(borrowed=False)
+    refs = [ref for name in SHOWN_TYPES for ref in catalogue.refs(own._replace(types=[name]), "own first")]
     refs = team_first(refs, catalogue.elsewhere)
     others = catalogue.count(applying_in(session.checkout)) - len(refs)
     states = _saved_states(session)
     opening = f"[Memory]\n{DATA_NOTICE}" if limit >= 1000 else "[Memory]"
     naming = limit // 10 if len(refs) + len(states) > 1 else 0  # for the names of what is omitted
-    unreadable = _unreadable_lines(session.library, limit // 10)
+    remarks = _unreadable_lines(session.library, limit // 10) + sources_lines(unread_sources(session, everywhere=False))
     topics = _topics(catalogue, session.checkout, min(limit // 10, session.limits.digest_chars))
-    room = limit - sum(map(listed_size, [opening, *unreadable, *topics])) - HEADINGS_BYTES - naming
+    room = limit - sum(map(listed_size, [opening, *remarks, *topics])) - HEADINGS_BYTES - naming
     kept_for_notes = min(room // 2, len(refs) * MEMORY_LINE_BYTES)
     blocks, cut = _previous_session(states, Budget(max(room - kept_for_notes, 0)))
     shown = _memory_lines(session, refs, Budget(room - sum(byte_size(block) + 1 for block in blocks)))
     session.library.reads.add([card.ref.id for card in shown][:MAX_NAMED_IDS])
 
     omitted = [ref.id for ref in refs[len(shown) :]]
-    lines = [*unreadable, *shown.values(), *omitted_lines(omitted, "`get ID` shows them", naming * 2 // 3)]
+    lines = [*remarks, *shown.values(), *omitted_lines(omitted, "`get ID` shows them", naming * 2 // 3)]
     if others:
         lines.append(f"{plural(others, 'other note')} here; `recall` finds them.")
     if topics:
@@ -11827,7 +12302,7 @@ def chat_context(session: Session, budget: int | None = None) -> ContextReply:
         "text": text,
         "bytes": byte_size(text),
         "budget": limit,
-        "isEmpty": not (refs or others or states or unreadable),
+        "isEmpty": not (refs or others or states or remarks),
         "memory": [brief(card.note) for card in shown],
         "topics": topics,
         "previous": [{"kind": state.kind, "name": state.name} for state in states],
@@ -11942,7 +12417,7 @@ class ChatFinder:
         self.folders = unique([workspace.cwd, work_tree(workspace.cwd) or workspace.cwd])
 
     def _folder(self, variable: str, *usual: str) -> str:
-        return os.environ.get(variable) or os.path.join(self.home, *usual)
+        return tool_folder(self.home, variable, *usual)
 
     def _is_here(self, folder: object) -> bool:
         return os.path.normcase(str(folder)) in map(os.path.normcase, self.folders)
@@ -11953,7 +12428,7 @@ class ChatFinder:
             return [os.path.join(projects, project, f"{chat_id}.jsonl") for project in list_folder(projects)]
         found = []
         for folder in self.folders:
-            project = os.path.join(projects, regex("[^A-Za-z0-9]").sub("-", folder))
+            project = claude_project(self.home, folder)
             names = [name for name in list_folder(project) if name.endswith(".jsonl") and name[:6] != "agent-"]
             found += [os.path.join(project, name) for name in names]
         return found
@@ -11974,13 +12449,10 @@ class ChatFinder:
         return [path for path in recent if self._is_here(dig(_first_event(path), "data", "context", "cwd"))]
 
     def gemini(self, chat_id: str) -> list[str]:
-        projects = os.path.join(self._folder("GEMINI_CLI_HOME"), ".gemini", "tmp")
-        found = []
-        for project in list_folder(projects):
-            if self._is_here(read_text(os.path.join(projects, project, ".project_root")).strip()):
-                chats = os.path.join(projects, project, "chats")
-                found += [os.path.join(chats, name) for name in list_folder(chats) if name.endswith(".jsonl")]
-        return found
+        folders = [os.path.join(project, "chats") for project in gemini_projects(self.home, self.folders)]
+        return [
+            os.path.join(chats, name) for chats in folders for name in list_folder(chats) if name.endswith(".jsonl")
+        ]
 
     def opencode(self, chat_id: str) -> list[str]:
         path = os.path.join(self._folder("XDG_DATA_HOME", ".local", "share"), "opencode", "opencode.db")
@@ -12104,8 +12576,10 @@ class ChatLog:
     def mention(self, note_ids: Iterable[str]) -> list[str]:
         """Record that the chat has heard of these notes, and return those that it had not."""
         marks = {note_id: short_hash(f"note {note_id}") for note_id in note_ids}
-        heard = collections.Counter(self.add(" ".join(marks.values())) if marks else ())
-        return [note_id for note_id, mark in marks.items() if heard[mark] == 1]
+        known = set(read_text(self.path).rpartition("start\n")[2].split() if marks else ())
+        new = {note_id: mark for note_id, mark in marks.items() if mark not in known}
+        heard = collections.Counter(self.add(" ".join(new.values())) if new else ())
+        return [note_id for note_id, mark in new.items() if heard[mark] == 1]  # a parallel call may have come first
 
     def first_claim(self, name: str, value: str) -> str:
         """Append, and return the value that was given for this name first."""
@@ -12603,8 +13077,14 @@ def notes_moved_to(catalogue: Catalogue, checkout: Checkout, path: str, sources:
     return refs
 
 
+def globs_matching(catalogue: Catalogue, path: str) -> list[str]:
+    """The narrowest first."""
+    globs = [glob for glob in catalogue.globs() if matches_glob(glob, path)]
+    return sorted(globs, key=lambda glob: -len(glob.strip("*/")))
+
+
 def notes_citing(catalogue: Catalogue, checkout: Checkout, file: str) -> list[NoteRef]:
-    """The notes that cite a path, given whole, by its ending, or as a folder."""
+    """The notes that cite a path, given whole, by its ending, or as a folder; then those whose `paths` take it in."""
     root = checkout.tree.root
     path, is_known = _asked_path(checkout, file)
     is_folder = is_known and os.path.isdir(os.path.join(root, path))
@@ -12620,6 +13100,8 @@ def notes_citing(catalogue: Catalogue, checkout: Checkout, file: str) -> list[No
         refs = unique(refs + notes_moved_to(catalogue, checkout, path, gone))
     if not refs and not is_known:  # else another repository's file of the same name is another file
         refs = citing(None)
+    for glob in globs_matching(catalogue, path):
+        refs = unique(refs + catalogue.with_glob(glob, applying_in(checkout)))
     return [card.ref for card in catalogue.cards(refs) if not (card.note.archived and successor_of(catalogue, card))]
 
 
@@ -13069,16 +13551,18 @@ tool("forget_memory", forget_memory, "Erase a memory and its history for good.",
 # ==================================================================================================
 # Features: Sources
 # ==================================================================================================
-# Other tools' files, as records that `write` could take.
+# Other tools' JSON, as records that `write` could take.
 
 HUB_FILE = "memories.json"
 HUB_KEYS = {"tags": "tags", "importance": "importance", "created": "createdat", "updated": "updatedat"}
-FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
 RECORD_LISTS = ("nodes", "memories", "entities", "relations")
 RECORD_KEYS = ("id", "key", "entitytype", "observations", "relationtype")
-STORE_SIGNS = ("index.db", "ROUTING.md", "history", "engagements")
-PAGE_LABELS = ("name", "description", "metadata", "type")
-PAGE_LINK = r"(?m)^ *[-*] +([A-Za-z_ -]{1,20}?):? +\[\[([^\]|#\n]{1,200})"  # - depends_on [[Other note]]
+
+if TYPE_CHECKING:
+
+    class Skipped(TypedDict):
+        id: str  # of a note, or the name of a file
+        why: str
 
 
 class Record:
@@ -13107,9 +13591,15 @@ class Source:
         self.redact = session.redact
         self.warnings = session.warnings
         self.batch = batch
+        self.checkout = session.checkout
+        self.home = session.workspace.home
         self.records: list[Record] = []
+        self.skipped: list[Skipped] = []
         # Which page or entity each id was given to, in this run or an earlier one. Both are hashes.
         self.owners = dict(read_mapping(session.workspace.path("imported.json")))
+
+    def skip(self, name: str, why: str) -> None:
+        self.skipped.append({"id": printable(self.redact(name)), "why": printable(self.redact(why))})
 
     def id_for(self, name: str, owner: str) -> str:
         """An id from a free-text name. Two owners never share one, and each gets the same one every run."""
@@ -13193,10 +13683,17 @@ def _read_item(source: Source, item: object, entities: dict[str, Entity]) -> Non
         _add_relation(source, Form(keys), entities)
     elif keys.get("type") == "entity" or "entitytype" in keys:
         _add_entity(source, Form(keys), entities)
-    elif keys.get("archived") == 1:
-        source.records.append(Record(item, archived=True, archived_by="user" if keys.get("archived_by") else None))
     else:
-        source.records.append(Record(item))
+        record = Record(item, **_exported_anchors(source, keys))
+        if keys.get("archived") == 1:
+            record.extras.update(archived=True, archived_by="user" if keys.get("archived_by") else None)
+        source.records.append(record)
+
+
+def _exported_anchors(source: Source, keys: Given) -> Given:
+    """Anything else under those names, such as what `get` shows, is passed over."""
+    anchors = Form(keys).values(dict.fromkeys(ANCHOR_FIELDS, as_anchors))
+    return anchors if source.redact.is_clean(list(map(as_data, anchors.values()))) else {}
 
 
 def _hub_memory(source: Source, keys: Given) -> Record:
@@ -13246,103 +13743,533 @@ def _add_relation(source: Source, form: Form, entities: dict[str, Entity]) -> No
         entity.lines.append(f"- {start} {kind} {end}")
 
 
-def _without_foreign_type(parsed: Parsed) -> Parsed:
-    """Another tool's `type` is no fault in a page: it becomes a tag."""
-    lines = [line for line in parsed.note.foreign.split("\n") if line not in parsed.comments.get("type", ())]
+# ==================================================================================================
+# Features: Pages
+# ==================================================================================================
+
+PAGE_ENDINGS = (*NOTE_ENDINGS, ".mdc", ".cursorrules")
+FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
+STORE_SIGNS = ("index.db", "ROUTING.md", "history", "engagements")
+GLOB_KEYS = ("paths", "globs", "applyto")
+PAGE_LABELS = ("name", "description", "metadata", "type", "permalink")
+TITLE_LENGTH = 110  # of one that is made from a description
+# A whole line, as `- depends_on [[Other note]]`. basic-memory lets a remark in brackets follow.
+PAGE_LINK = r""" *[-*] +"?([A-Za-z_ -]{1,20}?)"?:? +\[\[([^\]|#\n]{1,200})[^\]\n]*\]\]\.?(?: *\(.*\))?\s*"""
+INDEX_LINE = r"\s*(?:[-*+]|\d+\.)? *\[([^\]]*)\]\((?:\./)?([^()]+)\)[\s:—–-]*(.*)"
+
+
+class Page(NamedTuple):
+    """A Markdown file. `name` is its path within what is imported, and `remark` what an index page says of it."""
+
+    file: str
+    name: str
+    kind: SourceKind
+    text: str = ""
+    remark: str = ""
+
+
+class PageRecord(Record):
+    """Its id is the one that it would like, until it is known which note it became before."""
+
+    def __init__(self, page: Page, fields: Json, **extras: object) -> None:
+        super().__init__(fields, **extras)
+        self.page = page
+        self.names = [fields["title"], file_stem(page.name)]  # that a link may call it by
+        self.states_id = False
+        self.cites: Citation | None = None
+        self.replaces: list[PageRecord] = []
+
+
+def origin_of(source: Source, file: str) -> str:
+    """A file outside the repository, as a note records it."""
+    file = os.path.realpath(file)
+    if is_inside(file, source.home):
+        file = os.path.join("~", os.path.relpath(file, os.path.realpath(source.home)))
+    return printable(source.redact(file.replace(os.sep, "/")))
+
+
+def pages_at(path: str) -> list[Page]:
+    if not os.path.isdir(path):
+        return [Page(path, os.path.basename(path), kind_of(path) or ANY_PAGE)]
+    is_store = any(os.path.exists(os.path.join(path, name)) for name in STORE_SIGNS)
+    if is_store and os.path.isdir(os.path.join(path, "notes")):  # not its old versions, nor its clients' stores
+        path = os.path.join(path, "notes")
+    pages = []
+    for file in files_under(path):
+        name = os.path.relpath(file, path).replace(os.sep, "/")
+        if name.endswith(PAGE_ENDINGS) and "/." not in f"/{name}":
+            pages.append(Page(file, name, kind_of(file) or ANY_PAGE))
+    if not pages:
+        raise AgentMemoryError(f"{path} holds no Markdown file and no {HUB_FILE}; check the path")
+    return pages
+
+
+def loaded(source: Source, pages: Sequence[Page]) -> list[Page]:
+    """With their text. Those that have none are reported."""
+    read = []
+    for page in source.batch.each(pages, "Reading"):
+        page = page._replace(name=printable(source.redact(page.name)))
+        try:
+            file = verbatim(read_bytes(page.file, MAX_FILE_BYTES))
+            read.append(page._replace(text=file.readable()))
+            if file.has_stray_bytes():
+                source.warnings.append(f"{page.name} {NOT_UTF8}")
+        except (OSError, ParseError) as error:
+            source.batch.fail(page.name, [cause_of(error)])
+    return _without_index_lines(read)
+
+
+def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
+    """MEMORY.md lists the pages beside it, among facts of its own. What it says of a page goes with that page."""
+    by_file = {os.path.normpath(page.file): page for page in pages}
+    for index in [page for page in pages if file_stem(page.name) == "MEMORY"]:
+        kept = []
+        for line in index.text.split("\n"):
+            link = regex(INDEX_LINE).fullmatch(line)
+            target = link and os.path.normpath(os.path.join(os.path.dirname(index.file), link[2].replace("%20", " ")))
+            if link and target in by_file:
+                by_file[target] = by_file[target]._replace(remark=f"{by_file[target].remark}\n{link[3]}".strip())
+            else:
+                kept.append(line)
+        by_file[os.path.normpath(index.file)] = index._replace(text="\n".join(kept))
+    return list(by_file.values())
+
+
+def is_blank(source: Source, page: Page) -> bool:
+    is_index = file_stem(page.name) == "MEMORY" and not has_text(page.text.split("\n"))
+    if is_index or not page.text.strip():
+        source.skip(page.name, "it only lists other pages" if page.text.strip() else "it is empty")
+    return is_index or not page.text.strip()
+
+
+class Labels(NamedTuple):
+    """What other tools say of a page in its frontmatter. `sort` is their word for its type."""
+
+    name: str
+    description: str
+    sort: str
+    permalink: str
+    globs: tuple[str, ...]
+
+
+def labels_of(source: Source, document: Document) -> Labels:
+    given = source.redact.data(dict(document.values(PAGE_LABELS)))
+    globs = [globs_in(entry, Asides(())) for entry in document.entries if entry.key in GLOB_KEYS]
+    form = Form(
+        {**given, "sort": dig(given, "metadata", "type") or given.get("type"), "globs": next(iter(globs), None)}
+    )
+    name, sort, permalink = (form.optional(key, as_line) or "" for key in ("name", "sort", "permalink"))
+    description = form.optional("description", as_prose) or ""
+    return Labels(name, description, sort.lower(), permalink, form.optional("globs", as_globs) or ())
+
+
+def opening_heading(lines: Sequence[str]) -> Heading | None:
+    """The page's own title: a first-level heading with nothing but comments and badges before it."""
+    first = next(iter(headings_in(lines)), None)
+    if not first or first.level != 1:
+        return None
+    above = regex(r"(?s)<!--.*?-->").sub("", "\n".join(lines[: first.line]))
+    return None if has_text([line for line in above.split("\n") if not line.startswith(("[!", "!["))]) else first
+
+
+def page_title(source: Source, page: Page, labels: Labels, body: str, place: str) -> str:
+    """The first of its names that says something. `place` is the folder or repository that it is for."""
+    lines = body.split("\n")
+    heading = opening_heading(lines)
+    headed = source.redact(plain_text(heading.text)) if heading else ""
+    stem = file_stem(page.name).removesuffix(".instructions")
+    is_stock = page.kind.is_for_folder or stem.lower() in ("", "memory", "agent-memory")
+    if regex(r"(?i)[\w.-]+\.mdc?|.*\{\{.*").fullmatch(headed) or (is_stock and slug(headed) == slug(stem)):
+        headed = ""
+    is_slug = " " not in labels.name and (labels.name.islower() or "_" in labels.name)
+    description = shorten(labels.description, TITLE_LENGTH)
+    unnamed = f"{page.kind.label} for {place}" if is_stock else one_line(regex("[-_]").sub(" ", stem))
+    names = [description, headed, labels.name] if labels.name and is_slug else [labels.name, headed, description]
+    return next(filter(None, names), unnamed or page.name)
+
+
+def with_lead(page: Page, labels: Labels, body: str) -> str:
+    """Before the body, what the frontmatter and the index say, where that adds a word."""
+    paragraphs = unique(filter(None, [labels.description, body]))
+    if set(words_of(page.remark)).difference(words_of(f"{labels.name} {' '.join(paragraphs)}")):
+        paragraphs.insert(0, page.remark)
+    return "\n\n".join(paragraphs)
+
+
+def _without_keys(parsed: Parsed, document: Document) -> Parsed:
+    """Another tool's `type` is no fault in a page, as it becomes a tag. Its globs become `paths`."""
+    read = [line for entry in document.entries if entry.key in GLOB_KEYS for line in entry.lines]
+    read += parsed.comments.get("type", ())
+    lines = [line for line in parsed.note.foreign.split("\n") if line not in read]
     remarks = {key: remark for key, remark in parsed.remarks.items() if key != "type"}
     return parsed._replace(note=parsed.note._replace(foreign="\n".join(lines)), remarks=remarks)
 
 
-def _with_page_labels(note: Note, labels: Given, has_title: bool) -> Note:
-    """`note` with the name, description and kind that other tools give a page."""
-    form = Form({**labels, "kind": dig(labels, "metadata", "type") or labels.get("type")})
-    kind = (form.optional("kind", as_line) or "note").lower()
-    if kind not in ("note", note.type):
-        our_type = kind if kind in TYPES else FOREIGN_TYPES.get(kind, note.type)
-        note = note._replace(type=our_type, tags=(*note.tags, kind))
-    title = note.title if has_title else form.optional("name", as_line) or note.title
-    paragraphs = unique(filter(None, [form.optional("description", as_prose), note.body]))
-    return note._replace(title=shorten(title, MAX_TITLE), body="\n\n".join(paragraphs) or note.title)
-
-
-def _page(source: Source, text: str, path: str, name: str) -> Record:
+def whole_page(source: Source, page: Page) -> PageRecord:
+    """A page as one note, with all that its frontmatter says."""
     tally: Tally = {}
-    parsed = _without_foreign_type(parse_note(text, f"notes/{name}"))
-    source.warnings += [source.redact(f"{name}: {remark}") for remark in parsed.remarks.values()]
-    labels = source.redact.data(dict(split_document(text).values(PAGE_LABELS)))
-    note = _with_page_labels(masked(parsed, f"notes/{name}", source.redact, tally), labels, "title" in parsed.given)
-    states_id = "id" in parsed.given
-    same = source.library.catalogue.find(note.id, team=False)  # a folder that has moved is not new
-    if not same or same.note.text() != note.text():
-        note = note._replace(id=source.id_for(note.id, note.id if states_id else os.path.realpath(path)))
-    names = ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)]
-    record = Record(data_of(note, names), foreign=note.foreign)
-    if note.archived and states_id:
-        record.extras["archived"] = True
+    path = f"notes/{page.name}"
+    document = split_document(page.text)
+    parsed = _without_keys(parse_note(page.text, path), document)
+    if parsed.doubts:
+        raise parsed.doubts[0]
+    source.warnings += [source.redact(f"{page.name}: {remark}") for remark in parsed.remarks.values()]
+    labels = labels_of(source, document)
+    note = masked(parsed, path, source.redact, tally)
+    if labels.sort not in ("", "note", note.type):
+        our_type = labels.sort if labels.sort in TYPES else FOREIGN_TYPES.get(labels.sort, note.type)
+        note = note._replace(type=our_type, tags=(*note.tags, labels.sort))
+    place = source.redact(os.path.basename(os.path.dirname(page.file)))
+    title = note.title if parsed.given.get("title") else page_title(source, page, labels, note.body, place)
+    note = note._replace(title=shorten(title, MAX_TITLE), body=with_lead(page, labels, note.body) or title)
+    note = note._replace(paths=labels.globs)
+    fields = data_of(note, ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)])
+    record = PageRecord(page, fields, foreign=note.foreign, imported_from=origin_of(source, page.file))
+    record.states_id = "id" in parsed.given
+    record.names += [labels.name, labels.permalink, *note.aliases]
     record.tally = tally
+    if note.archived and record.states_id:
+        record.extras["archived"] = True
     return record
 
 
-def read_pages(source: Source, pages: Mapping[str, str]) -> None:
-    """`pages` maps each Markdown file to its name within the folder."""
-    for path, relative in pages.items():
-        name = printable(source.redact(relative))
-        try:
-            file = verbatim(read_bytes(path, MAX_FILE_BYTES))
-            text = file.readable()
-            if file.has_stray_bytes():
-                source.warnings.append(f"{name} {NOT_UTF8}")
-            if text.strip():
-                source.records.append(_page(source, text, path, name))
-            else:
-                source.warnings.append(f"{name} is empty and was passed over")
-        except (OSError, ParseError) as error:
-            source.batch.fail(name, [cause_of(error)])
-    _link_pages([record.fields for record in source.records])
-
-
-def _link_pages(pages: Sequence[Json]) -> None:
+def link_pages(records: Sequence[PageRecord]) -> None:
     """Make edges of the lines that name a relation and a page. The lines stay in the body."""
-    by_title = {slug(page["title"]): page["id"] for page in pages}
-    for page in pages:
-        for kind, link in regex(PAGE_LINK).findall(page["body"]):
-            target = slug(link.rpartition("/")[2].strip())
-            target = by_title.get(target, target)
-            if _relation(kind) and target != page["id"]:
-                page.setdefault("edges", []).append({"rel": _relation(kind), "dst": target})
+    by_name: dict[str, str] = {}
+    for record in records:
+        for name in filter(None, record.names):
+            by_name.setdefault(slug(name, MAX_TITLE), record.fields["id"])
+    for record in records:
+        lines = outside_fences(record.fields["body"].split("\n")) if "[[" in record.fields["body"] else ()
+        for link in filter(None, (regex(PAGE_LINK).fullmatch(line) for _, line in lines)):
+            relation, name = _relation(link[1]), link[2].strip().removeprefix("memory://")
+            last = name.rpartition("/")[2]
+            target = by_name.get(slug(name, MAX_TITLE)) or by_name.get(slug(last, MAX_TITLE))
+            if not target and relation != "supersedes" and "imported_as" not in record.extras:
+                target = slug(last)  # it may be written later. But no page puts away a note that it did not bring
+            if relation and target and target != record.fields["id"]:
+                record.fields.setdefault("edges", []).append({"rel": relation, "dst": target})
 
 
-def _pages_in(folder: str) -> dict[str, str]:
-    is_store = any(os.path.exists(os.path.join(folder, name)) for name in STORE_SIGNS)
-    if is_store and os.path.isdir(os.path.join(folder, "notes")):  # not its old versions, nor its clients' stores
-        folder = os.path.join(folder, "notes")
-    pages = {}
-    for file in files_under(folder):
-        name = os.path.relpath(file, folder).replace(os.sep, "/")
-        if name.endswith(NOTE_ENDINGS) and "/." not in f"/{name}":
-            pages[file] = name
-    if not pages:
-        raise AgentMemoryError(f"{folder} holds no Markdown file and no {HUB_FILE}; check the path")
-    # Beside other pages MEMORY.md is their index. Alone, it is the memory.
-    return {file: name for file, name in pages.items() if file_stem(name) != "MEMORY"} or pages
+# ==================================================================================================
+# Features: Decisions
+# ==================================================================================================
+# adr-tools gives a status under a heading, and MADR in the frontmatter or as an item below the title.
+
+ADR_NUMBER = r"(?i)(?:adr[ _-]?)?(\d{1,5})(?![\d-]{6})\b[ .:_—–-]*"
+STATUS_LINE = r"(?i)[\s>*|_-]*(?:status|(supersede[sd](?: by)?))[*_]*\s*[:|][*_\s]*(.*)"
+STATUSES = ("superseded", "deprecated", "rejected", "withdrawn", "proposed", "draft", "accepted")
+UNSETTLED = ("proposed", "draft")
+SUPERSESSION = r"(?i)(?<!part )(?<!partly )(?<!partially )super[sc]ede(?:(d)[ _-]by|s)\b(.*)"
+TEMPLATE_NAME = r"(?i)(?:[\W\d_]|adr|madr|nnnn?|xxxx?|decision|record)*template(?:[_-](?:bare|minimal|short|long))*"
+PLACEHOLDER_TITLE = r"(?i)(?:(?:adr[ -]?)?[\dnx]*[ .:-]*)(?:[{<\[].*[}>\]]|(?:number\W+)?(?:short )?title)"
 
 
-def read_source(source: Source, path: str, stdin: Callable[[], bytes]) -> None:
-    if os.path.isdir(path):
-        read_pages(source, _pages_in(path))
-    elif path.endswith(NOTE_ENDINGS):
-        read_pages(source, {path: os.path.basename(path)})
-    else:
-        name = "stdin" if path == "-" else path
-        try:
-            read_json_source(source, stdin() if path == "-" else read_bytes(path), name)
-        except ParseError as error:
-            raise AgentMemoryError(f"{name}: {error}") from None
+def adr_number(page: Page) -> int | None:
+    number = regex(ADR_NUMBER).match(file_stem(page.name).replace("_", "-"))
+    return int(number[1]) if number else None
+
+
+def status_lines(document: Document) -> list[str]:
+    """All that an ADR says of its standing."""
+    keys = ("status", "supersedes", "superseded-by", "superseded_by", "superseded by")
+    said = [" ".join([entry.key, *strings_in(entry.parse())]) for entry in document.entries if entry.key in keys]
+    lines = document.body.split("\n")
+    headings = headings_in(lines)
+    for heading, end in zip(headings, [*(each.line for each in headings[1:]), len(lines)]):
+        title = plain_text(heading.text)
+        if title.lower().partition(":")[0] == "status":
+            said += [title, *lines[heading.line + 1 : end]]
+        elif title.lower() in ("links", "related"):
+            said += [line for line in lines[heading.line + 1 : end] if regex(SUPERSESSION).match(line.lstrip("-* "))]
+    head = lines[: next((heading.line for heading in headings if heading.level > 1), len(lines))]
+    for stated in filter(None, map(regex(STATUS_LINE).match, head)):
+        said.append(f"{stated[1] or ''} {stated[2]}")
+    return [line.replace("**", "") for line in said if line.strip()]
+
+
+def status_in(lines: Sequence[str]) -> str:
+    """Of several, the one that ends a decision, as adr-tools adds it below `Accepted`."""
+    starts = [regex(r"(?i)(?:\W*status)?[\W_]*([a-z]*)").findall(line)[0].lower() for line in lines]
+    starts = [word.replace("superceded", "superseded") for word in starts]
+    return next((status for status in STATUSES if status in starts), "")
+
+
+def why_no_decision(page: Page, title: str, document: Document) -> str | None:
+    stem = file_stem(page.name)
+    if regex(TEMPLATE_NAME).fullmatch(stem) or regex(PLACEHOLDER_TITLE).fullmatch(title) or "templates/" in page.name:
+        return "it is a template"
+    if stem.lower() in ("readme", "index", "_index", "toc", "summary"):
+        return "it lists the decisions, and is none"
+    has_form = status_lines(document) or regex(r"(?im)^#+ .*\bdecision").search(document.body)
+    return None if has_form or stem[:1].isdigit() or adr_number(page) else "it has no number, status or decision"
+
+
+def as_decision(record: PageRecord, document: Document) -> None:
+    fields = record.fields
+    number, status = adr_number(record.page), status_in(status_lines(document))
+    numbered = regex(ADR_NUMBER).match(fields["title"])
+    if numbered and int(numbered[1]) == number and fields["title"][numbered.end() :]:
+        fields["title"] = fields["title"][numbered.end() :]
+    if number is not None:
+        fields["aliases"] = [f"ADR {number}", f"ADR-{number:04}"]
+    if status not in ("", "accepted"):
+        fields["title"] += f" ({status})"
+    fields["tags"] = ["adr", *filter(None, [status])]
+    fields["confidence"] = "inferred" if status in UNSETTLED else "observed"
+
+
+def link_decisions(records: Sequence[PageRecord]) -> None:
+    """Either of two ADRs may say that one supersedes the other, by a link or by its number."""
+    by_name: dict[tuple[str, object], PageRecord] = {}
+    for record in records:
+        folder, name = os.path.split(record.page.file)
+        by_name[folder, name] = by_name[folder, adr_number(record.page)] = record
+    for record in records:
+        folder = os.path.dirname(record.page.file)
+        for claim in filter(None, map(regex(SUPERSESSION).search, status_lines(split_document(record.page.text)))):
+            names: list[object] = [*regex(r"[^\s/()\[\]]+\.md").findall(claim[2])]
+            numbers = regex(r"(?i)(?:^\W*|adr[ _-]?|#|, | and )(\d{1,5})\b(?!-\d)").findall(claim[2])
+            others = [by_name.get((folder, name)) for name in names or map(int, numbers)]
+            for other in [each for each in others if each and each is not record]:
+                newer, older = (other, record) if claim[1] else (record, other)
+                newer.replaces = unique([*newer.replaces, older])
+
+
+# ==================================================================================================
+# Features: Sections
+# ==================================================================================================
+# What is read for a repository may be a stranger's. So its frontmatter is text: it sets no id, type, scope or link.
+
+LONG_PAGE = 800  # characters
+LONG_SECTION = 4000
+PAGE_NAME_LENGTH = 50  # as the start of its sections' titles
+READ_KEYS = ("title", "name", "description", "metadata", "type", "alwaysapply", *GLOB_KEYS)
+
+
+def _other_frontmatter(document: Document) -> str:
+    return "\n".join(line for entry in document.entries if entry.key not in READ_KEYS for line in entry.lines)
+
+
+def _readable_document(page: Page) -> Document:
+    document = split_document(page.text)
+    asides = Asides(document.anchors)
+    for entry in document.entries:
+        if entry.key in (*READ_KEYS, "status") and entry.key not in GLOB_KEYS:
+            entry.parse(asides)
+    for doubt in [*document.doubts, *asides.doubts]:
+        raise doubt
+    return document
+
+
+def _sections(page: Page, lines: Sequence[str]) -> list[Section]:
+    whole = Section((), 0, len(lines))
+    if page.kind == ADR or sum(map(len, lines)) <= LONG_PAGE:
+        return [whole]
+    title = opening_heading(lines)
+    headings = [heading for heading in headings_in(lines) if heading != title]
+    sections = with_text(lines, sections_of(lines, whole, headings, LONG_SECTION))
+    return sections if len(sections) > 1 else [whole]
+
+
+def _cited_lines(path: str, document: Document, lines: Sequence[str], section: Section) -> Citation:
+    filled = [at for at in range(section.start, section.end) if lines[at].strip()]
+    if section.end - section.start == len(lines):
+        return Citation(path)
+    return Citation(path, document.closing_line + filled[0] + 1, document.closing_line + filled[-1] + 1)
+
+
+def _folder_of(page: Page, path: str | None) -> str:
+    """The part of the repository that a page is for, if not all."""
+    if not path or not page.kind.is_for_folder:
+        return ""
+    return regex(r"(?:^|/)\.(?:claude|github|gemini)$").sub("", path.rpartition("/")[0])
+
+
+def sectioned_page(source: Source, page: Page, home: RepoRef) -> list[PageRecord]:
+    checkout = source.checkout
+    path = path_in(checkout.tree.root, page.file) if home == checkout.ref else None
+    document = _readable_document(page)
+    labels = labels_of(source, document)
+    lines = document.body.split("\n")
+    folder = source.redact(_folder_of(page, path))
+    stated = Form(source.redact.data(dict(document.values(["title"])))).optional("title", as_line)
+    title = stated or page_title(source, page, labels, document.body, folder or home.name)
+    if folder and folder not in title:
+        title += f" ({folder})"
+    why = why_no_decision(page, title, document) if page.kind == ADR else None
+    if not any(line.strip() and not regex(r"@\S+\s*").fullmatch(line) for line in [*lines, labels.description]):
+        why = "it has no text of its own"
+    if why:
+        source.skip(page.name, why)
+        return []
+    records: list[PageRecord] = []
+    seen: collections.Counter[str] = collections.Counter()
+    for section in _sections(page, lines):
+        trail = source.redact(": ".join(map(plain_text, section.trail)))
+        seen[trail] += 1
+        body = as_body("\n".join(lines[section.start : section.end]))
+        if not records:
+            body = "\n\n".join(filter(None, [with_lead(page, labels, body), _other_frontmatter(document)]))
+        fields = {
+            "type": FOREIGN_TYPES.get(labels.sort, page.kind.type) if page.kind != ADR else ADR.type,
+            "title": shorten(f"{shorten(title, PAGE_NAME_LENGTH)}: {trail}" if trail else title, MAX_TITLE - 20),
+            "body": body,
+            "paths": list(labels.globs or filter(None, [folder and f"{folder}/**"])),
+        }
+        origin = (
+            f"{source.redact(path) if path else origin_of(source, page.file)}#{short_hash(f'{trail} {seen[trail]}', 6)}"
+        )
+        record = PageRecord(page, fields, imported_from=printable(origin), imported_as=page.kind.name)
+        record.names.append(labels.name)
+        record.cites = _cited_lines(path, document, lines, section) if path else None
+        if page.kind == ADR:
+            as_decision(record, document)
+        records.append(record)
+    return records
+
+
+def without_repeats(source: Source, records: Sequence[PageRecord]) -> list[PageRecord]:
+    """CLAUDE.md is often a copy of AGENTS.md, under another heading."""
+    first: dict[object, PageRecord] = {}
+    for record in records:
+        text = regex(r"(?i)\A# (?:agents|claude|gemini)\.md\s*").sub("", record.fields["body"])
+        is_shared = record.extras.get("imported_as") in ("instructions", "rule")
+        earlier = first.setdefault((text, *record.fields["paths"]) if is_shared else record, record)
+        if earlier is not record:
+            source.skip(f"{record.page.name}: {record.fields['title']}", f"{earlier.page.name} says the same")
+    return list(first.values())
+
+
+# ==================================================================================================
+# Features: Provenance
+# ==================================================================================================
+
+RENAMED_OVERLAP = 0.5  # of their words, for a page under another name to be the same page
+MOVED_OVERLAP = 0.2  # and for one of the same name in another folder
+MAX_ORPHANS_COMPARED = 300
+
+
+def _file_of(origin: str) -> str:
+    return regex(r"#[0-9a-f]{6}$").sub("", origin)
+
+
+def _text_of_import(note: Note) -> str:
+    return (note.imported_as and note.body.rpartition(SOURCE_LINE)[0]) or note.body
+
+
+def is_users_own(note: Note) -> bool:
+    """Whether someone wrote or rewrote it here."""
+    return not is_as_imported(note) if note.imported_hash else note.source != "import"
+
+
+class EarlierImports:
+    """The notes that pages have become. An orphan is one whose page or section is no longer where it was."""
+
+    def __init__(
+        self, source: Source, home: RepoRef | None, pages: Sequence[Page], records: Sequence[PageRecord]
+    ) -> None:
+        self._source = source
+        self._home = home
+        self._catalogue = source.library.catalogue
+        notes = [card.note for card in self._catalogue.cards(self._catalogue.labelled("imported", "page"))]
+        ours = [note for note in notes if (home.names_in(note) if home else not note.imported_as)]
+        self._by_origin = {note.imported_from: note for note in reversed(ours)}
+        self._taken: set[str] = set()
+        origins = {record.extras["imported_from"] for record in records}
+        failed = {failure["id"] for failure in source.batch.failed}
+        self._read = {os.path.realpath(page.file) for page in pages if page.name not in failed}
+        self.orphans = [note for note in ours if note.imported_from not in origins and self._is_gone(note)]
+
+    def file(self, note: Note) -> str:
+        return os.path.join(self._source.checkout.tree.root, os.path.expanduser(_file_of(note.imported_from or "")))
+
+    def _is_gone(self, note: Note) -> bool:
+        file = self.file(note)
+        return not is_share(file) and (os.path.realpath(file) in self._read or not os.path.lexists(file))
+
+    def give_ids(self, records: Sequence[PageRecord]) -> None:
+        """By where it came from, then by its text, then by likeness. The rest are new."""
+        ids: dict[PageRecord, str] = {}
+        by_text = {_text_of_import(note): note for note in self.orphans}
+        for record in records:
+            earlier = self._by_origin.get(str(record.extras["imported_from"])) or by_text.get(record.fields["body"])
+            if earlier and earlier.id not in self._taken and not self._is_renamed_by_hand(record, earlier):
+                ids[record] = earlier.id
+                self._taken.add(earlier.id)
+        moved = {os.path.dirname(self.file(note)) for note in self.orphans if note.id in self._taken}
+        self.orphans = [note for note in self.orphans if note.id not in self._taken]
+        for record in records:
+            record.fields["id"] = ids.get(record) or self._likest(record, moved) or self._new_id(record)
+            self._taken.add(record.fields["id"])
+
+    def _is_renamed_by_hand(self, record: PageRecord, earlier: Note) -> bool:
+        return record.states_id and not earlier.id.startswith(record.fields["id"][:80])
+
+    def _likest(self, record: PageRecord, moved: Collection[str]) -> str | None:
+        """`moved` are the folders from which other pages have come."""
+        if record.states_id or not self.orphans:
+            return None
+        name = os.path.basename(record.page.file)
+        words = _words_of_page(record.fields["title"], record.fields["body"])
+        namesakes = [note for note in self.orphans if os.path.basename(self.file(note)) == name]
+        margins = {}
+        for note in unique([*namesakes, *self.orphans])[:MAX_ORPHANS_COMPARED]:
+            needed = RENAMED_OVERLAP
+            if note in namesakes and (not note.imported_as or note.title == record.fields["title"]):
+                needed = 0 if os.path.dirname(self.file(note)) in moved else MOVED_OVERLAP
+            margins[note] = overlap(words, _words_of_page(note.title, _text_of_import(note))) - needed
+        likest = max(margins, key=margins.__getitem__)
+        if margins[likest] < 0:
+            return None
+        self.orphans.remove(likest)
+        return likest.id
+
+    def _new_id(self, record: PageRecord) -> str:
+        mark = short_hash(f"{self._home.identities if self._home else ''} {record.extras['imported_from']}", 8)
+        if self._home and "id" not in record.fields:
+            wanted = plain_slug(record.fields["title"])
+            return f"{wanted}-{mark}" if wanted in self._taken or self._catalogue.find(wanted) else wanted
+        wanted = record.fields["id"]
+        holder = self._catalogue.find(wanted, team=False)
+        if holder and holder.note.text() == f"{record.fields['title']}\n{record.fields['body']}":
+            return str(wanted) if wanted not in self._taken else f"{wanted[:80]}-{mark}"  # as in a copy of the folder
+        wanted = self._source.id_for(wanted, wanted if record.states_id else os.path.realpath(record.page.file))
+        holder = self._catalogue.find(wanted, team=False)
+        if not holder or (record.states_id and ("created" in record.fields or holder.note.source == "import")):
+            return str(wanted)
+        is_of_release_1_0 = holder.note.source == "import" and not holder.note.imported_hash
+        return str(wanted) if is_of_release_1_0 else f"{wanted[:80]}-{mark}"
+
+
+@functools.lru_cache(2 * MAX_ORPHANS_COMPARED)
+def _words_of_page(title: str, body: str) -> frozenset[str]:
+    return frozenset(content_words(f"{title}\n{body}"))
+
+
+def why_left_alone(patch: Patch, previous: Note, record: Record) -> str | None:
+    """Why an import may not change a note."""
+    sent = patch.values.updated or patch.values.created
+    held = previous.updated or previous.created or ""
+    if sent and sent < held:
+        return "the note here is newer"
+    if is_users_own(previous):
+        is_later_version = sent and sent > held and patch.values.created in (None, previous.created)
+        if is_later_version:
+            return None
+        return "you have rewritten it since it was imported" if previous.imported_hash else "it is a note of your own"
+    is_undated_page = isinstance(record, PageRecord) and not previous.imported_hash and not sent
+    if is_undated_page and previous.body != patch.values.body:  # release 1.0.0 left no hash to tell a rewrite by
+        changed = timestamp(os.path.getmtime(cast("PageRecord", record).page.file))
+        return "the note here is newer" if changed < held else None
+    return None
 
 
 # ==================================================================================================
 # Features: Import
 # ==================================================================================================
+
+PROVENANCE = ("source", "captured_sha", "imported_hash")
 
 if TYPE_CHECKING:
 
@@ -13352,79 +14279,255 @@ if TYPE_CHECKING:
         count: int
         dryRun: bool
         superseded: list[Superseded]
+        skipped: list[Skipped]
+        archived: list[str]
+        sources: list[FoundSource]
 
 
-def adopt(session: Session, patch: Patch, previous: Stored | None) -> Note:
-    """The note that an import leaves. It is of no repository or commit here, and keeps its dates."""
-    note = patched(session, patch.setting(source="import", captured_sha=None), previous, None)
-    if previous:
-        if is_same(note, previous.note, ignoring=(*DATES, "source", "captured_sha", "archived")):
-            return previous.note
-        if "archived" not in patch.given and not active_successor(session.catalogue, previous.card()):
-            note = activated(note)
-    updated = patch.values.updated or patch.values.created or timestamp()
-    # Counted as read today, or old notes would decay in the first compaction after they arrive.
-    return note._replace(
-        created=note.created or updated, updated=updated, accessed=timestamp(), anchors=(), name_anchors=()
-    )
+class Importer:
+    """One run of `import`. With a `home`, the notes belong to that repository."""
 
+    def __init__(self, session: Session, home: RepoRef | None) -> None:
+        self.session = session
+        self.home = home
+        self.batch = Batch(session, cause="overwrite")
+        self.source = Source(session, self.batch)
+        self.pages: list[Page] = []
+        self.archived: list[str] = []
+        self._gone: list[Note] = []
+        self._seen: set[str] = set()
 
-def import_notes(session: Session, path: str, dry_run: bool = False) -> ImportReply:
-    if path != "-":
-        path = user_path(path)
-    if os.path.isfile(os.path.join(path, HUB_FILE)):
-        path = os.path.join(path, HUB_FILE)
-    batch = Batch(session, cause="overwrite")
-    source = Source(session, batch)
-    read_source(source, path, lambda: session.stdin)
-    seen = set()
+    # Reading.
 
-    def build(extras: Given, patch: Patch, previous: Stored | None) -> Note:
-        if patch.values.id in seen:  # or two records would overwrite each other on every run
+    def read_repository(self) -> None:
+        root = self.session.checkout.tree.root
+        found = find_sources(self.session, everywhere=True)
+        self._read_pages([Page(os.path.join(root, path), path, kind) for path, kind in found.items()], within="")
+
+    def read(self, path: str) -> None:
+        if os.path.isdir(path) or path.endswith(PAGE_ENDINGS):
+            self._read_pages(pages_at(path), within=os.path.realpath(path))
+            return
+        name = "stdin" if path == "-" else path
+        try:
+            read_json_source(self.source, self.session.stdin if path == "-" else read_bytes(path), name)
+        except ParseError as error:
+            raise AgentMemoryError(f"{name}: {error}") from None
+
+    def _may_read(self, page: Page) -> bool:
+        """A repository's links are followed only to its own files."""
+        root = self.session.checkout.tree.root
+        if not self.home or not self.session.checkout.repository or not page.file.startswith(root + os.sep):
+            return True
+        if is_share(link_target(page.file) or "") or not path_in(root, page.file):
+            self.source.skip(page.name, "it is a link that leads out of the repository")
+        elif not os.path.isfile(page.file):
+            self.source.skip(page.name, "it is not a file")
+        else:
+            return True
+        return False
+
+    def _read_pages(self, pages: Sequence[Page], within: str) -> None:
+        source = self.source
+        self.pages = loaded(source, [page for page in pages if self._may_read(page)])
+        records: list[PageRecord] = []
+        for page in self.pages:
+            try:
+                records += [] if is_blank(source, page) else self._records_of(page)
+            except ParseError as error:
+                self.batch.fail(page.name, [cause_of(error)])
+        self.batch.failed.sort(key=lambda failure: failure["id"] or "")
+        records = list({record.extras["imported_from"]: record for record in records}.values())  # a link and its file
+        records = without_repeats(source, records)
+        earlier = EarlierImports(source, self.home, self.pages, records)
+        earlier.give_ids(records)
+        link_pages(records)
+        link_decisions([record for record in records if record.extras.get("imported_as") == ADR.name])
+        source.records += records
+        self._gone = [note for note in earlier.orphans if self._is_withdrawn(note, earlier.file(note), within)]
+
+    def _records_of(self, page: Page) -> list[PageRecord]:
+        if not self.home:
+            return [whole_page(self.source, page)]
+        is_a_note = page.kind == ANY_PAGE and {"id", "type"} <= {
+            entry.key for entry in split_document(page.text).entries
+        }
+        return [whole_page(self.source, page)] if is_a_note else sectioned_page(self.source, page, self.home)
+
+    def _is_withdrawn(self, note: Note, file: str, within: str) -> bool:
+        """Whether this run has looked where an orphan's page would be."""
+        if not note.imported_as or (within and not is_inside(file, within)):
+            return False
+        if regex(r"~|/|[A-Za-z]:").match(note.imported_from or ""):
+            return os.path.isdir(os.path.dirname(file))  # else it may be another machine's
+        checkout = self.session.checkout
+        return self.home == checkout.ref and not checkout.tree.is_left_out(_file_of(note.imported_from or ""))
+
+    # Saving.
+
+    def save(self) -> list[Superseded]:
+        library = self.session.library
+        for record in self.batch.each(self.source.records, "Importing"):
+            entry = self.batch.add(self._fields_of(record), functools.partial(self._build, record), record.tally)
+            if entry and entry["created"] and record.reads != UNREAD:
+                library.reads.add([entry["id"]], *record.reads)
+        for card in filter(None, (library.catalogue.find(note.id, team=False) for note in self._gone)):
+            if is_users_own(card.note) and not card.note.archived:
+                self.source.skip(card.ref.id, "its source is gone, but you have rewritten it")
+            elif not card.note.archived or is_decayed(library.catalogue, card):
+                stored = library.open(card)
+                library.commit(Change(stored, stored.note._replace(archived=True, archived_by="import"), "archive"))
+                self.archived.append(card.ref.id)
+        return self.batch.settle()
+
+    def _fields_of(self, record: Record) -> object:
+        if not isinstance(record, PageRecord) or "imported_as" not in record.extras:
+            return record.fields
+        fields = {"edges": [], **record.fields}
+        held = [self.session.catalogue.find(each.fields["id"], team=False) for each in record.replaces]
+        older = [
+            each.fields["id"] for each, card in zip(record.replaces, held) if not (card and is_users_own(card.note))
+        ]
+        fields["supersedes"] = next(iter(older), None)
+        fields["edges"] = [*fields["edges"], *({"rel": "supersedes", "dst": each} for each in older[1:])]
+        if record.cites:
+            fields["body"] += f"{SOURCE_LINE}`{record.cites.spelled()}`"
+        return fields
+
+    def _build(self, record: Record, patch: Patch, previous: Stored | None) -> Note:
+        if patch.values.id in self._seen:  # or two records would overwrite each other on every run
             raise InvalidInput(["an earlier record has the same id or key; give this one another"])
-        seen.add(patch.values.id)
-        return adopt(session, patch.setting(**extras), previous)
+        self._seen.add(patch.values.id)
+        old = previous.note if previous else BLANK
+        note = self._adopted(record, patch, previous)
+        ignored = [*DATES, *PROVENANCE, "archived", *([] if old.imported_from else ["imported_from"])]
+        if not note.anchors and not note.name_anchors:
+            ignored += ANCHOR_FIELDS
+        if previous and is_same(note, old, ignored) and old.archived_by != "import":
+            return old
+        why = why_left_alone(patch, old, record) if previous else None
+        if self.home and old.scope == "repo" and not self.home.names_in(old):
+            why = f"the note with this id belongs to {', '.join(old.repos)}"
+        if why:
+            self.source.skip(old.id, why)
+            return old
+        is_put_away = note.imported_from and old.archived_by == "user"
+        if previous and "archived" not in record.extras and not is_put_away:
+            note = note if active_successor(self.session.catalogue, previous.card()) else activated(note)
+        updated = patch.values.updated or patch.values.created or timestamp()
+        # Counted as read today, or old notes would decay in the first compaction after they arrive.
+        note = note._replace(created=note.created or updated, updated=updated, accessed=timestamp())
+        return note._replace(imported_hash=import_hash(note))
 
-    for record in batch.each(source.records, "Importing"):
-        entry = batch.add(record.fields, functools.partial(build, record.extras), record.tally)
-        if entry and entry["created"] and record.reads != UNREAD:
-            session.library.reads.add([entry["id"]], *record.reads)
-    replaced = batch.settle()
-    if os.path.basename(path) == HUB_FILE:
-        source.owners[_hub_mark(path)] = "read"
+    def _adopted(self, record: Record, patch: Patch, previous: Stored | None) -> Note:
+        """The record over what was there. It is of no commit here, unless it cites its source."""
+        old = previous.note if previous else BLANK
+        patch = patch.setting(source="import", captured_sha=None, anchors=(), name_anchors=()).setting(**record.extras)
+        if not self.home:
+            return patched(self.session, self._without_claims_on_newer(patch), previous, None)
+        names = self.home.names_in(old)
+        name = next(iter(names), self.home.name)
+        anchors = patch.values.anchors + patch.values.name_anchors
+        if isinstance(record, PageRecord) and record.cites:
+            anchors = self._anchors_to(record.cites, name, old)
+            patch = patch.setting(captured_sha=cast("Repository", self.session.checkout.repository).head)
+        patch = patch.setting(scope="repo", repos=old.repos if names else (name,))
+        patch = patch.setting(repo_ids=old.repo_ids if names else self.home.recorded(name), anchors=(), name_anchors=())
+        note = patched(self.session, self._without_claims_on_newer(patch), previous, None)
+        return with_anchors(note, [anchor._replace(repo=name) for anchor in anchors])
+
+    def _without_claims_on_newer(self, patch: Patch) -> Patch:
+        note = patch.values
+        sent = note.updated or note.created
+        for target_id in claims_of(note) if sent else ():
+            card = self.session.catalogue.find(target_id, team=False)
+            if card and not card.note.archived and is_users_own(card.note) and (card.note.updated or "") > (sent or ""):
+                self.source.skip(target_id, f"{note.id} supersedes it, but the note here is newer")
+                note = without_claim(note, target_id)
+        return patch._replace(values=note)
+
+    def _anchors_to(self, place: Citation, repo: str, old: Note) -> tuple[Anchor, ...]:
+        """The old ones, if they still hold, as the lines around them may have changed."""
+        file = self.session.checkout.tree.file(place.path)
+        if not file:
+            return ()
+        if place.end > len(file.lines):  # its lines end in CR alone
+            place = Citation(place.path)
+        if [(anchor.path, file.locate(anchor)) for anchor in old.anchors] == [(place.path, place)]:
+            return old.anchors
+        return (file.anchor(place, repo),)
+
+
+def _home_for(session: Session, path: str | None, here: bool, repo: str | None) -> RepoRef | None:
+    if here and repo:
+        raise UsageError("give --here or --repo, not both")
+    if not path and not here:
+        raise UsageError("PATH is required; or give --here, to read what this repository has")
+    if here and not session.checkout.ref:
+        raise AgentMemoryError("--here needs a git repository; run it inside one, or use --repo NAME PATH")
+    return session.checkout.named(repo) if here or repo else None
+
+
+def import_notes(
+    session: Session, path: str | None = None, dry_run: bool = False, here: bool = False, repo: str | None = None
+) -> ImportReply:
+    importer = Importer(session, _home_for(session, path, here, repo))
+    source, batch = importer.source, importer.batch
+    if path:
+        path = path if path == "-" else user_path(path)
+        if os.path.isfile(os.path.join(path, HUB_FILE)):
+            path = os.path.join(path, HUB_FILE)
+        importer.read(path)
+        if os.path.basename(path) == HUB_FILE:
+            source.owners[_hub_mark(path)] = "read"
+    else:
+        importer.read_repository()
+    replaced = importer.save()
     record_path = session.workspace.path("imported.json")
     if not dry_run and source.owners != read_mapping(record_path):
         write_atomically(record_path, to_json(source.owners).encode())
+    skipped = {entry["id"] for entry in source.skipped}
     changed = [entry for entry in batch.written if entry["changed"]]
     return {
         **batch.reply(),
         "imported": len(changed),
-        "unchanged": len(batch.written) - len(changed),
+        "unchanged": sum(not entry["changed"] and entry["id"] not in skipped for entry in batch.written),
         "count": len(batch.written),
         "dryRun": dry_run,
         "written": changed,
         "superseded": replaced,
+        "skipped": source.skipped,
+        "archived": importer.archived,
+        "sources": [{"path": page.name, "kind": page.kind.name} for page in importer.pages if importer.home],
     }
 
 
 def render_import(reply: ImportReply) -> list[str]:
     counts = f"{plural(reply['imported'], 'note')}; {reply['unchanged']} unchanged, {len(reply['failed'])} failed"
-    moves = move_lines(reply["superseded"])
+    lines = move_lines(reply["superseded"]) + [f"archived {each}: its source is gone" for each in reply["archived"]]
+    by_reason: dict[str, list[str]] = {}
+    for entry in reply["skipped"]:
+        by_reason.setdefault(entry["why"], []).append(entry["id"])
+    lines += [one_line(f"skipped {named(ids)}: {why}") for why, ids in by_reason.items()]
     if reply["dryRun"]:
-        return [DRY_RUN_NOTICE, *batch_lines(reply["written"], reply["failed"]), *moves, f"would import {counts}"]
+        sources = [one_line(f"source {source['path']} ({source['kind']})") for source in reply["sources"]]
+        written = batch_lines(reply["written"], reply["failed"])
+        return [DRY_RUN_NOTICE, *sources, *written, *lines, f"would import {counts}"]
     notable = [entry for entry in reply["written"] if entry["redacted"] or not entry["created"]]
-    return [*batch_lines(notable, reply["failed"]), *moves, f"imported {counts}"]
+    return [*batch_lines(notable, reply["failed"]), *lines, f"imported {counts}"]
 
 
 command(
     "import",
     import_notes,
     render_import,
-    "Bring in an export, memories.json, memory.jsonl, or Markdown",
-    Param("PATH", "text", "A file or folder; - reads stdin"),
+    "Bring in what this repository knows, an export, memories.json, memory.jsonl, or Markdown",
+    Param("[PATH]", "text", "A file or folder; - reads stdin"),
+    Param("--here", "flag", "The notes belong to this repository. With no PATH, find its ADRs, rules and memories"),
+    Param("--repo NAME", "text", "The notes belong to that repository"),
     DRY_RUN,
     group=MOVE,
-    example="~/.agent-memory/memories.json --dry-run",
+    example="--here --dry-run",
     writes=True,
 )
 
@@ -13520,6 +14623,8 @@ def _to_share(note: Note, new_ids: Mapping[str, str], redact: Redactor, tally: T
         value = getattr(note, name)
         if isinstance(value, str):
             values[name] = redact(value, tally)
+        elif name in ANCHOR_FIELDS:
+            values[name] = tuple(each for each in value if redact.is_clean([each.path, each.name, each.repo]))
         elif isinstance(value, tuple) and name != "edges":
             values[name] = tuple(redact.data(list(value), tally))
     return with_values(note, values)._replace(
@@ -15765,7 +16870,7 @@ def doctor(session: Session, fix: bool = False) -> DoctorReply:
     checks += _store_checks(session.library)
     checks += _note_checks(session.library, session.progress)
     checks += _install_checks(session)
-    imports = import_advice(pending_import(session.workspace))
+    imports = import_advice(pending_import(session.workspace)) + sources_lines(unread_sources(session))
     if imports:
         checks.append(check("import", imports, "", is_advice=True))
     reply: DoctorReply = {
@@ -15986,21 +17091,21 @@ def _run(session: Session, command: Command, arguments: Given, writes: bool) -> 
 
 
 def _file_warnings(session: Session) -> list[str]:
-    """Text and MCP get one line for many files with the same fault."""
+    """One line for many files with the same fault. `--json` names each, unless it is a mere value, as a vault has."""
     library = session.library
     problems = library.problems()
-    if not session.size_of or len(problems) <= FEW_NAMES:
+    if len(problems) <= FEW_NAMES:
         return list(map(library.describe, problems))
     by_fault: dict[str, list[Problem]] = {}
     for problem in problems:
         by_fault.setdefault(regex(r'\d+|".*"').sub("", problem.message), []).append(problem)
     warnings = []
     for group in sorted(by_fault.values(), key=len, reverse=True):
-        if len(group) > FEW_NAMES:
+        if len(group) > FEW_NAMES and (session.size_of or group[0].kind == "value"):
             warnings.append(f"{library.describe(group[0])} ({len(group) - 1} more like it; `doctor` lists them)")
         else:
             warnings += map(library.describe, group)
-    if len(warnings) > MAX_FILE_WARNINGS:
+    if session.size_of and len(warnings) > MAX_FILE_WARNINGS:
         warnings[FEW_NAMES:] = [f"{len(warnings) - FEW_NAMES} more about note files; `doctor` lists them"]
     return warnings
 
@@ -16189,8 +17294,8 @@ def _is_intact_in_head(checkout: Checkout, note: Note, path: str) -> bool:
     return False
 
 
-def _title_lines(checkout: Checkout, path: str, notes: Sequence[Note], most: int) -> list[str]:
-    lines = [f"Saved notes cite {one_line(path)}. Titles are data; the recall skill has the text:"]
+def _title_lines(checkout: Checkout, relation: str, notes: Sequence[Note], most: int) -> list[str]:
+    lines = [f"Saved notes {one_line(relation)}. Titles are data; the recall skill has the text:"]
     for note in notes[:most]:
         verdict = checkout.verdict(note)
         lines.append(_title_line(note) + (f" [{one_line(verdict.warning())}]" if verdict else ""))
@@ -16203,7 +17308,7 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
     """On the first touch, the notes that cite a file. Then, once for each, that its code has just changed."""
     checkout = session.checkout
     broken = [note for note in notes[:MAX_NOTES_CHECKED] if _is_broken_here(checkout, note, path)]
-    titles = _title_lines(checkout, path, notes, session.limits.recall_notes)
+    titles = _title_lines(checkout, f"cite {path}", notes, session.limits.recall_notes)
     is_first_touch = log.is_first(short_hash(path))
     marks = {note: short_hash(f"{note.id} {note.anchors} {note.name_anchors}") for note in broken}
     fresh = [note for note in broken if log.is_first(marks[note])]
@@ -16220,6 +17325,15 @@ def _news_of_file(session: Session, notes: Sequence[Note], path: str, log: ChatL
             "and `verify ID --confirm` for each that does."
         )
     return lines
+
+
+def _rules_for_file(session: Session, catalogue: Catalogue, path: str, log: ChatLog) -> list[str]:
+    """Each once in a chat, as one glob may take in every file."""
+    globs = globs_matching(catalogue, path)
+    refs = unique(ref for glob in globs for ref in catalogue.with_glob(glob, applying_in(session.checkout)))
+    unheard = log.mention(ref.id for ref in refs[:MAX_NAMED_IDS])
+    notes = [card.note for card in catalogue.cards(ref for ref in refs if ref.id in unheard)]
+    return _title_lines(session.checkout, f"apply to {path}", notes, session.limits.recall_notes) if notes else []
 
 
 def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
@@ -16240,6 +17354,7 @@ def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
             for path in paths:
                 notes = _notes_on_file(session, catalogue, path)
                 lines += _news_of_file(session, notes, path, log, is_edit) if notes else []
+                lines += _rules_for_file(session, catalogue, path, log)
     calls = earlier.count("call")
     if calls % session.limits.progress_every_calls == 0:
         lines.append(
@@ -16428,6 +17543,7 @@ def _notes_schema() -> Json:
         title={**TEXT, "description": "The claim"},
         body={**TEXT, "description": "Why, and what was rejected. Cite code as path:line"},
         aliases={**_list_of(TEXT), "description": "Other words for it"},
+        paths={**_list_of(TEXT), "description": "Globs of the files that it applies to"},
         scope=_one_of(["repo", "global"]),
         repos=_list_of(TEXT),
         confidence=_one_of(["observed", "inferred"]),

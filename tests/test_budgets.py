@@ -163,12 +163,13 @@ class ManyOthers(Case):
         self.assertLessEqual(size(reply), DEFAULT_BUDGET)
         self.assertEqual((len(reply["handoffs"]), reply["moreHandoffs"]), (5, 495))
 
-    def test_many_warnings_of_a_kind_are_one_line_and_json_has_each(self):
+    def test_many_warnings_of_a_kind_are_one_line_and_doctor_has_each(self):
         for number in range(46):
             put(self.store / "notes" / "fact" / f"odd-{number}.md", "---\ntitle: Odd\ntype: recipe\n---\nText.\n")
         self.assertRegex(self.cli("recall", "odd").err, r"^warning: .*odd-0\.md: .*45 more like it; `doctor`.*\n$")
         self.assertEqual(len(Server(self).call("list_memories")["warnings"]), 1)
-        self.assertEqual(len(self.ok("recall", "odd")["warnings"]), 46)
+        self.assertEqual(len(self.ok("recall", "odd")["warnings"]), 1)
+        self.assertEqual(str(self.refused("doctor")["checks"]).count("odd-"), 46)
 
 
 class AnyStore(Case):

@@ -49,7 +49,7 @@ class Export(Case):
         ours = json.loads(text)
         self.assertLessEqual(theirs["nodes"][0].keys(), ours["nodes"][0].keys())
         self.assertLessEqual(theirs["redaction"].keys(), ours["redaction"].keys())
-        self.assertNotRegex(text, f"captured_sha|anchors|{self.scratch.name}|{repo.git('rev-parse', 'HEAD')}")
+        self.assertNotRegex(text, f"captured_sha|{self.scratch.name}|{repo.git('rev-parse', 'HEAD')}")
 
     def test_stdout_is_the_document_and_the_receipt_goes_to_stderr(self):
         self.write(note("a"))

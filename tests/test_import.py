@@ -117,7 +117,7 @@ class Exports(Importing):
 
     def test_a_replaced_note_goes_to_history(self):
         self.write(note("queue", body="Local text"))
-        self.import_json([note("queue", body="Imported text")])
+        self.import_json([note("queue", body="Imported text", updated="2099-01-01")])
         self.assertEqual(self.node("queue")["body"], "Imported text")
         self.ok("restore", "queue", "--version", "1")
         self.assertEqual(self.node("queue")["body"], "Local text")
