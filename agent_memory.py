@@ -938,7 +938,10 @@ JOINED_KEY = r"(?!title:)[\w.-]+(?::[\w.-]+)+"  # as in og:image
 KEY_LINE = rf"""({QUOTED_KEY}|[^\s#'"\[{{-][^:]*|{JOINED_KEY}):(?:[ \t]+(.*))?"""
 CRAMPED_KEY_LINE = r"(\w+):(?!//)(.*)"
 LOWER_KEY_LINE = r"(?m)^[a-z_][\w-]*:(?!\S)"  # unlike a sentence with a colon
-OTHER_YAML_START = r"[?:](?!\S)|\{(?![{%])|&[\w-]+(?!\S)|![!\w<]|%YAML|[\[-]\S.*:(?!\S)(?! *<?http)|\S+:\S*:(?!\S)"
+OTHER_YAML_START = (
+    r"[?:](?!\S)|\{(?![{%])|&[\w-]+(?!\S)|![!\w<]|%YAML"  # an explicit key, JSON, an anchor, a tag, a directive
+    r"|[\[-]\S.*:(?!\S)(?! *<?http)|\S+:\S*:(?!\S)|.*::(?!\S)"  # a key with brackets, a dash or colons
+)
 HARMLESS_PROPERTIES = r"(?:(?:&[^\s,\[\]{}]+|!!(?:seq|map|str(?!\s+(?:~|null|Null|NULL)\b)))(?:[ \t]+|$))+"
 BEYOND_SUBSET = "this is YAML that agent-memory does not read ({}); write plain `key: value` lines, with text in quotes"
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
@@ -1195,9 +1198,12 @@ class YamlReader:
         margins += [indent_of(line) for line in lines if _is_content(line)]
         margin = min(margins, default=0)
         kept = []
+        has_ended = False
         for line in lines:
-            if line.strip() and indent_of(line) < margin:
-                self.comments.append(line.strip())
+            is_outside = bool(line.strip()) and indent_of(line) < margin
+            has_ended = is_outside or (has_ended and not _is_content(line))
+            if has_ended:
+                self.comments += _not_blank([line.strip()])
             else:
                 kept.append(line[margin:])
         text = "\n".join(kept)
@@ -1209,14 +1215,16 @@ class YamlReader:
         items: list[list[Line]] = []
         margin = indent_of(lines[0][1])
         for number, text in lines:
-            if _is_list_item(text) and (indent_of(text) <= margin or self.free_text):
+            # An item that is indented by mistake still is one, unless it stands in quotes or a block of text.
+            is_lenient = self.free_text and bool(items) and items[-1][0][1].strip()[:1] not in ("|", ">", '"', "'")
+            if _is_list_item(text) and (indent_of(text) <= margin or is_lenient):
                 items.append([(number, text.replace("-", " ", 1))])
             else:
                 items[-1].append((number, text))
         values = []
         for item in items:
             number, head = item[0]
-            if self._is_map(head):
+            if self._is_map(head) or (_is_list_item(head) and head.strip() != "-"):
                 values.append(self.value("", item, number, depth + 1))
             else:
                 values.append(self.value(head, item[1:], number, depth + 1))
@@ -13769,12 +13777,13 @@ class Page(NamedTuple):
 
 
 class PageRecord(Record):
-    """Its id is the one that it would like, until it is known which note it became before."""
+    """It gets its id once it is known which note it became before."""
 
     def __init__(self, page: Page, fields: Json, **extras: object) -> None:
         super().__init__(fields, **extras)
         self.page = page
         self.names = [fields["title"], file_stem(page.name)]  # that a link may call it by
+        self.wanted_id: str = fields.get("id") or plain_slug(fields["title"])
         self.states_id = False
         self.cites: Citation | None = None
         self.replaces: list[PageRecord] = []
@@ -13845,11 +13854,11 @@ def is_blank(source: Source, page: Page) -> bool:
 class Labels(NamedTuple):
     """What other tools say of a page in its frontmatter. `sort` is their word for its type."""
 
-    name: str
-    description: str
-    sort: str
-    permalink: str
-    globs: tuple[str, ...]
+    name: str = ""
+    description: str = ""
+    sort: str = ""
+    permalink: str = ""
+    globs: tuple[str, ...] = ()
 
 
 def labels_of(source: Source, document: Document) -> Labels:
@@ -13872,10 +13881,8 @@ def opening_heading(lines: Sequence[str]) -> Heading | None:
     return None if has_text([line for line in above.split("\n") if not line.startswith(("[!", "!["))]) else first
 
 
-def page_title(source: Source, page: Page, labels: Labels, body: str, place: str) -> str:
+def page_title(source: Source, page: Page, labels: Labels, heading: Heading | None, place: str) -> str:
     """The first of its names that says something. `place` is the folder or repository that it is for."""
-    lines = body.split("\n")
-    heading = opening_heading(lines)
     headed = source.redact(plain_text(heading.text)) if heading else ""
     stem = file_stem(page.name).removesuffix(".instructions")
     is_stock = page.kind.is_for_folder or stem.lower() in ("", "memory", "agent-memory")
@@ -13920,7 +13927,8 @@ def whole_page(source: Source, page: Page) -> PageRecord:
         our_type = labels.sort if labels.sort in TYPES else FOREIGN_TYPES.get(labels.sort, note.type)
         note = note._replace(type=our_type, tags=(*note.tags, labels.sort))
     place = source.redact(os.path.basename(os.path.dirname(page.file)))
-    title = note.title if parsed.given.get("title") else page_title(source, page, labels, note.body, place)
+    heading = opening_heading(note.body.split("\n"))
+    title = note.title if parsed.given.get("title") else page_title(source, page, labels, heading, place)
     note = note._replace(title=shorten(title, MAX_TITLE), body=with_lead(page, labels, note.body) or title)
     note = note._replace(paths=labels.globs)
     fields = data_of(note, ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)])
@@ -14009,8 +14017,9 @@ def as_decision(record: PageRecord, document: Document) -> None:
     fields = record.fields
     number, status = adr_number(record.page), status_in(status_lines(document))
     numbered = regex(ADR_NUMBER).match(fields["title"])
-    if numbered and int(numbered[1]) == number and fields["title"][numbered.end() :]:
+    if numbered and (int(numbered[1]) == number or ". " in numbered[0]) and fields["title"][numbered.end() :]:
         fields["title"] = fields["title"][numbered.end() :]
+        record.wanted_id = plain_slug(fields["title"])
     if number is not None:
         fields["aliases"] = [f"ADR {number}", f"ADR-{number:04}"]
     if status not in ("", "accepted"):
@@ -14062,14 +14071,17 @@ def _readable_document(page: Page) -> Document:
     return document
 
 
-def _sections(page: Page, lines: Sequence[str]) -> list[Section]:
+def _sections(page: Page, lines: Sequence[str]) -> tuple[Heading | None, list[Section]]:
+    """And the heading that is the page's title. One of several of the first level is just a section's."""
     whole = Section((), 0, len(lines))
-    if page.kind == ADR or sum(map(len, lines)) <= LONG_PAGE:
-        return [whole]
     title = opening_heading(lines)
-    headings = [heading for heading in headings_in(lines) if heading != title]
-    sections = with_text(lines, sections_of(lines, whole, headings, LONG_SECTION))
-    return sections if len(sections) > 1 else [whole]
+    if page.kind == ADR or sum(map(len, lines)) <= LONG_PAGE:
+        return title, [whole]
+    headings = headings_in(lines)
+    if sum(heading.level == 1 for heading in headings) > 1 and not (title and title.text.lower().endswith(".md")):
+        title = None
+    sections = with_text(lines, sections_of(lines, whole, [each for each in headings if each != title], LONG_SECTION))
+    return (title, sections) if len(sections) > 1 else (opening_heading(lines), [whole])
 
 
 def _cited_lines(path: str, document: Document, lines: Sequence[str], section: Section) -> Citation:
@@ -14086,47 +14098,66 @@ def _folder_of(page: Page, path: str | None) -> str:
     return regex(r"(?:^|/)\.(?:claude|github|gemini)$").sub("", path.rpartition("/")[0])
 
 
-def sectioned_page(source: Source, page: Page, home: RepoRef) -> list[PageRecord]:
-    checkout = source.checkout
-    path = path_in(checkout.tree.root, page.file) if home == checkout.ref else None
-    document = _readable_document(page)
-    labels = labels_of(source, document)
-    lines = document.body.split("\n")
-    folder = source.redact(_folder_of(page, path))
-    stated = Form(source.redact.data(dict(document.values(["title"])))).optional("title", as_line)
-    title = stated or page_title(source, page, labels, document.body, folder or home.name)
-    if folder and folder not in title:
-        title += f" ({folder})"
-    why = why_no_decision(page, title, document) if page.kind == ADR else None
-    if not any(line.strip() and not regex(r"@\S+\s*").fullmatch(line) for line in [*lines, labels.description]):
-        why = "it has no text of its own"
-    if why:
-        source.skip(page.name, why)
-        return []
-    records: list[PageRecord] = []
-    seen: collections.Counter[str] = collections.Counter()
-    for section in _sections(page, lines):
-        trail = source.redact(": ".join(map(plain_text, section.trail)))
-        seen[trail] += 1
-        body = as_body("\n".join(lines[section.start : section.end]))
-        if not records:
-            body = "\n\n".join(filter(None, [with_lead(page, labels, body), _other_frontmatter(document)]))
-        fields = {
-            "type": FOREIGN_TYPES.get(labels.sort, page.kind.type) if page.kind != ADR else ADR.type,
-            "title": shorten(f"{shorten(title, PAGE_NAME_LENGTH)}: {trail}" if trail else title, MAX_TITLE - 20),
+class SectionedPage:
+    """A page that is read for a repository."""
+
+    def __init__(self, source: Source, page: Page, home: RepoRef) -> None:
+        self._source = source
+        self._page = page
+        checkout = source.checkout
+        self._path = path_in(checkout.tree.root, page.file) if home == checkout.ref else None
+        self._document = _readable_document(page)
+        self._labels = labels_of(source, self._document)
+        self._lines = self._document.body.split("\n")
+        self._folder = source.redact(_folder_of(page, self._path))
+        heading, self._sections = _sections(page, self._lines)
+        stated = Form(source.redact.data(dict(self._document.values(["title"])))).optional("title", as_line)
+        title = stated or page_title(source, page, self._labels, heading, self._folder or home.name)
+        is_too_long = len(title) > PAGE_NAME_LENGTH and len(self._sections) > 1 and not (heading or stated)
+        if is_too_long:  # a description, which cut short would say less than the file's name
+            title = page_title(source, page, Labels(), None, self._folder or home.name)
+        self._title = title if self._folder in title else f"{shorten(title, PAGE_NAME_LENGTH)} ({self._folder})"
+
+    def why_skipped(self) -> str | None:
+        texts = [*self._lines, self._labels.description]
+        if all(regex(r"\s*(?:@\S+\s*)?").fullmatch(line) for line in texts):  # as a CLAUDE.md of `@AGENTS.md`
+            return "it has no text of its own"
+        return why_no_decision(self._page, self._title, self._document) if self._page.kind == ADR else None
+
+    def records(self) -> list[PageRecord]:
+        source = self._source
+        origin = printable(source.redact(self._path)) if self._path else origin_of(source, self._page.file)
+        seen: collections.Counter[tuple[str, ...]] = collections.Counter()
+        records = []
+        for section in self._sections:
+            seen[section.trail] += 1
+            mark = short_hash(f"{section.trail} {seen[section.trail]}", 6)
+            record = PageRecord(self._page, self._fields(section), imported_from=f"{origin}#{mark}")
+            record.extras["imported_as"] = self._page.kind.name
+            record.names.append(self._labels.name)
+            if section.trail:
+                last = source.redact(plain_text(section.trail[-1]))
+                record.wanted_id = f"{plain_slug(self._title, 30)}-{plain_slug(last, 40)}"
+            if self._path:
+                record.cites = _cited_lines(self._path, self._document, self._lines, section)
+            if self._page.kind == ADR:
+                as_decision(record, self._document)
+            records.append(record)
+        return records
+
+    def _fields(self, section: Section) -> Json:
+        kind, labels = self._page.kind, self._labels
+        trail = self._source.redact(": ".join(map(plain_text, section.trail)))
+        page_name = self._title if self._folder else shorten(self._title, PAGE_NAME_LENGTH)
+        body = as_body("\n".join(self._lines[section.start : section.end]))
+        if section == self._sections[0]:
+            body = "\n\n".join(filter(None, [with_lead(self._page, labels, body), _other_frontmatter(self._document)]))
+        return {
+            "type": kind.type if kind == ADR else FOREIGN_TYPES.get(labels.sort, kind.type),
+            "title": shorten(f"{page_name}: {trail}" if trail else self._title, 2 * TITLE_LENGTH),
             "body": body,
-            "paths": list(labels.globs or filter(None, [folder and f"{folder}/**"])),
+            "paths": list(labels.globs or ([f"{self._folder}/**"] if self._folder else [])),
         }
-        origin = (
-            f"{source.redact(path) if path else origin_of(source, page.file)}#{short_hash(f'{trail} {seen[trail]}', 6)}"
-        )
-        record = PageRecord(page, fields, imported_from=printable(origin), imported_as=page.kind.name)
-        record.names.append(labels.name)
-        record.cites = _cited_lines(path, document, lines, section) if path else None
-        if page.kind == ADR:
-            as_decision(record, document)
-        records.append(record)
-    return records
 
 
 def without_repeats(source: Source, records: Sequence[PageRecord]) -> list[PageRecord]:
@@ -14134,7 +14165,7 @@ def without_repeats(source: Source, records: Sequence[PageRecord]) -> list[PageR
     first: dict[object, PageRecord] = {}
     for record in records:
         text = regex(r"(?i)\A# (?:agents|claude|gemini)\.md\s*").sub("", record.fields["body"])
-        is_shared = record.extras.get("imported_as") in ("instructions", "rule")
+        is_shared = record.page.kind.is_for_folder and "imported_as" in record.extras
         earlier = first.setdefault((text, *record.fields["paths"]) if is_shared else record, record)
         if earlier is not record:
             source.skip(f"{record.page.name}: {record.fields['title']}", f"{earlier.page.name} says the same")
@@ -14194,7 +14225,7 @@ class EarlierImports:
         by_text = {_text_of_import(note): note for note in self.orphans}
         for record in records:
             earlier = self._by_origin.get(str(record.extras["imported_from"])) or by_text.get(record.fields["body"])
-            if earlier and earlier.id not in self._taken and not self._is_renamed_by_hand(record, earlier):
+            if earlier and earlier.id not in self._taken and not self._states_another_id(record, earlier):
                 ids[record] = earlier.id
                 self._taken.add(earlier.id)
         moved = {os.path.dirname(self.file(note)) for note in self.orphans if note.id in self._taken}
@@ -14203,8 +14234,8 @@ class EarlierImports:
             record.fields["id"] = ids.get(record) or self._likest(record, moved) or self._new_id(record)
             self._taken.add(record.fields["id"])
 
-    def _is_renamed_by_hand(self, record: PageRecord, earlier: Note) -> bool:
-        return record.states_id and not earlier.id.startswith(record.fields["id"][:80])
+    def _states_another_id(self, record: PageRecord, earlier: Note) -> bool:
+        return record.states_id and not earlier.id.startswith(record.wanted_id[:80])
 
     def _likest(self, record: PageRecord, moved: Collection[str]) -> str | None:
         """`moved` are the folders from which other pages have come."""
@@ -14227,19 +14258,18 @@ class EarlierImports:
 
     def _new_id(self, record: PageRecord) -> str:
         mark = short_hash(f"{self._home.identities if self._home else ''} {record.extras['imported_from']}", 8)
-        if self._home and "id" not in record.fields:
-            wanted = plain_slug(record.fields["title"])
+        wanted = record.wanted_id
+        if "imported_as" in record.extras:
             return f"{wanted}-{mark}" if wanted in self._taken or self._catalogue.find(wanted) else wanted
-        wanted = record.fields["id"]
         holder = self._catalogue.find(wanted, team=False)
         if holder and holder.note.text() == f"{record.fields['title']}\n{record.fields['body']}":
-            return str(wanted) if wanted not in self._taken else f"{wanted[:80]}-{mark}"  # as in a copy of the folder
+            return wanted if wanted not in self._taken else f"{wanted[:80]}-{mark}"  # as in a copy of the folder
         wanted = self._source.id_for(wanted, wanted if record.states_id else os.path.realpath(record.page.file))
         holder = self._catalogue.find(wanted, team=False)
         if not holder or (record.states_id and ("created" in record.fields or holder.note.source == "import")):
-            return str(wanted)
+            return wanted
         is_of_release_1_0 = holder.note.source == "import" and not holder.note.imported_hash
-        return str(wanted) if is_of_release_1_0 else f"{wanted[:80]}-{mark}"
+        return wanted if is_of_release_1_0 else f"{wanted[:80]}-{mark}"
 
 
 @functools.lru_cache(2 * MAX_ORPHANS_COMPARED)
@@ -14352,7 +14382,13 @@ class Importer:
         is_a_note = page.kind == ANY_PAGE and {"id", "type"} <= {
             entry.key for entry in split_document(page.text).entries
         }
-        return [whole_page(self.source, page)] if is_a_note else sectioned_page(self.source, page, self.home)
+        if is_a_note:
+            return [whole_page(self.source, page)]
+        sectioned = SectionedPage(self.source, page, self.home)
+        why = sectioned.why_skipped()
+        if why:
+            self.source.skip(page.name, why)
+        return [] if why else sectioned.records()
 
     def _is_withdrawn(self, note: Note, file: str, within: str) -> bool:
         """Whether this run has looked where an orphan's page would be."""

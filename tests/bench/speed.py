@@ -216,6 +216,19 @@ def flagged_row():
     bench.row("verify --diff, moved too", ["verify", "--diff"], 5)
 
 
+def sources_rows():
+    """In a repository of 50,000 files that has nothing to import, and no notes."""
+    bench = Bench(0, None)
+    bench.size = 50000
+    bench.cwd.commit(
+        {f"lib{number % 500}/file{number}.{'py' if number % 10 else 'md'}": "x\n" for number in range(50000)}
+    )
+    bench.row("import --here, by files", ["import", "--here"], 7)
+    bench.row("context, no notes", ["context"], 31)
+    bench.write(note("one"))
+    bench.row("context, one note", ["context"], 31)
+
+
 def import_seconds(count):
     rng, times = random.Random(count), []
     memories = [{"key": f"memory {number}", "content": words(rng, 20)} for number in range(count)]
@@ -255,6 +268,7 @@ def main():
             bench.row("compact", ["compact"], 3)
         remove_tree(bench.scratch)
     flagged_row()
+    sources_rows()
     if 10000 in arguments.sizes:
         small, large = import_seconds(1000), import_seconds(10000)
         print(f"import: 1,000 memories {small:.2f} s, 10,000 {large:.2f} s, {large / small:.1f} times as long")

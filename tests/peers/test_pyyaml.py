@@ -4,7 +4,7 @@ import random
 import re
 
 import yaml
-from generators import any_note, call, line
+from generators import agent_memory, any_note, call, line
 from support import Case, note, put, read
 
 
@@ -61,3 +61,82 @@ class PyYaml(Case):
         nodes = self.ok("get", *(given["id"] for given in notes), "--depth", "0")["nodes"]
         for given, node in zip(notes, nodes):
             self.assertEqual({name: node[name] for name in given}, given)
+
+
+def dumped(rng, value):
+    """One of PyYAML's many ways to write a mapping."""
+    return yaml.dump(
+        value,
+        Dumper=yaml.SafeDumper,
+        default_style=rng.choice([None, None, '"', "'", ">", "|"]),
+        default_flow_style=rng.choice([False, False, None]),
+        width=rng.choice([12, 40, 80]),
+        indent=rng.choice([2, 4]),
+        allow_unicode=rng.random() < 0.5,
+    )
+
+
+def any_entry(rng, name, value):
+    text = dumped(rng, {name: value})
+    flow = yaml.safe_dump([value], default_flow_style=True, width=rng.choice([12, 999])).strip()[1:-1]
+    inline = flow.replace("\n", "\n  ")
+    block = "".join(f"  {each}\n" for each in dumped(rng, {name: value}).splitlines())
+    tag = "!!seq" if isinstance(value, list) else "!!str"
+    forms = [
+        f"{name}: {inline} # remark\n",
+        f'"{name}" : {inline}\n',
+        f"'{name}':\n  {inline}\n",
+        f"{name}: &the-{name} {inline}\n",
+        f"{name}: {tag} {inline}\n",
+        f"{name}:\n  {tag} &the-{name}\n  {inline}\n",
+        f"&key-{name} {name}: {inline}\n",
+        f"{name}: !custom {inline}\n",
+        f"of-{name}: &the-{name} {inline}\n{name}: *the-{name}\n",
+        f"of-{name}: &the-{name}\n{block}<<: *the-{name}\n",
+        f"? {name}\n: {inline}\n",
+        f"og:{name}: x\n{text}",
+        f'of-{name}: "one\nimportance: 2\ntwo: three"\n{text}',
+    ]
+    return rng.choice(forms) if rng.random() < 0.25 else text
+
+
+class TextLoader(yaml.SafeLoader):
+    """Every scalar as its text, as we read it."""
+
+
+def as_written(loader, tag, node):
+    if isinstance(node, yaml.ScalarNode):
+        return node.value
+    return (loader.construct_sequence if isinstance(node, yaml.SequenceNode) else loader.construct_mapping)(node, True)
+
+
+TextLoader.yaml_constructors = {}
+TextLoader.add_multi_constructor("", as_written)
+
+
+class AnyValidYaml(Case):
+    def test_each_field_is_read_as_pyyaml_reads_it_or_reported(self):
+        rng = random.Random(15)
+        outcomes = []
+        for _ in range(3000):
+            given = any_note(rng, "a")
+            names = rng.sample(["title", "source", "tags", "aliases", "edges", "type"], 3)
+            text = "".join(any_entry(rng, name, given[name]) for name in names)
+            if rng.random() < 0.05:
+                text = yaml.safe_dump({name: given[name] for name in names}, default_flow_style=True)
+            try:
+                expected = yaml.load(text, TextLoader)
+            except yaml.YAMLError:
+                continue
+            try:
+                parsed = agent_memory.parse_note(f"---\n{text}---\nText.\n", "notes/a.md")
+            except agent_memory.ParseError:
+                parsed = None
+            is_read = parsed and not parsed.doubts and not parsed.remarks
+            outcomes.append(bool(is_read))
+            if is_read:
+                readers = agent_memory.FILE_READERS
+                fields = {name: readers[name](value) for name, value in expected.items() if name in readers}
+                self.assertEqual({name: getattr(parsed.note, name) for name in parsed.given}, fields, text)
+        self.assertGreater(sum(outcomes), 1700)
+        self.assertGreater(outcomes.count(False), 300)
