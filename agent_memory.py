@@ -14201,7 +14201,6 @@ class EarlierImports:
         self, source: Source, home: RepoRef | None, pages: Sequence[Page], records: Sequence[PageRecord]
     ) -> None:
         self._source = source
-        self._home = home
         self._catalogue = source.library.catalogue
         notes = [card.note for card in self._catalogue.cards(self._catalogue.labelled("imported", "page"))]
         ours = [note for note in notes if (home.names_in(note) if home else not note.imported_as)]
@@ -14257,10 +14256,12 @@ class EarlierImports:
         return likest.id
 
     def _new_id(self, record: PageRecord) -> str:
-        mark = short_hash(f"{self._home.identities if self._home else ''} {record.extras['imported_from']}", 8)
+        mark = short_hash(str(record.extras["imported_from"]), 8)
         wanted = record.wanted_id
         if "imported_as" in record.extras:
-            return f"{wanted}-{mark}" if wanted in self._taken or self._catalogue.find(wanted) else wanted
+            while wanted in self._taken or self._catalogue.find(wanted):
+                wanted, mark = f"{record.wanted_id}-{mark}", short_hash(mark, 8)
+            return wanted
         holder = self._catalogue.find(wanted, team=False)
         if holder and holder.note.text() == f"{record.fields['title']}\n{record.fields['body']}":
             return wanted if wanted not in self._taken else f"{wanted[:80]}-{mark}"  # as in a copy of the folder
