@@ -1044,7 +1044,9 @@ def split_document(text: str) -> Document:
     try:
         entries, last_comments = _split_entries(lines, first, indent_of(content))
         if not is_sure:
-            Document("", entries).values([entry.key for entry in entries])
+            keys = [entry.key for entry in entries]
+            if len(Document("", entries).values(keys)) < len(keys):
+                raise ParseError("a key is given twice; keep one", first)
     except ParseError as error:
         if not regex(LOWER_KEY_LINE).search(block) and regex(r"(?m)^[^\W\d][^:\n]*$").search(block):
             return Document(text)  # prose between two rules
@@ -2627,6 +2629,8 @@ def names_set_in(note: Note) -> list[str]:
 
 NOTE_ENDINGS = (".md", ".MD", ".Md", ".markdown")
 ARCHIVE_FOLDER = "notes/archive"
+GLOB_KEYS = ("paths", "globs", "applyto")
+LATER_KEYS = ("paths", "imported_from", "imported_as", "imported_hash")  # in release 1.0.0 they were anyone's
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
 # As sync tools put it: `(conflict)`, `(conflicted copy)`, or the word beside a date. `(resolving conflicts)` is none.
@@ -2675,12 +2679,29 @@ def first_heading(body: str) -> str:
     return shorten(match[1], MAX_TITLE) if match else ""
 
 
+def holds_globs(entry: Entry) -> bool:
+    """A map under such a key is another tool's, such as an API's paths."""
+    below = next(filter(_is_content, entry.lines[1:]), "").strip()
+    return entry.key in GLOB_KEYS and (bool(entry.head.strip()) or not regex(KEY_LINE).fullmatch(below))
+
+
 def globs_in(entry: Entry, asides: Asides) -> object:
     """Tools write globs without the quotes that YAML needs, as in `[*.{ts,tsx}]`."""
     with contextlib.suppress(ParseError):
         if not regex(r"\[[^\"']*[{\[]").match(entry.head):
             return entry.parse(asides)
     return " ".join([entry.head, *entry.lines[1:]]).strip()
+
+
+def _value_of(entry: Entry, asides: Asides) -> object:
+    """What release 1.0.0 did not look into cannot keep a note from opening."""
+    try:
+        return globs_in(entry, asides) if entry.key == "paths" else entry.parse(asides)
+    except ParseError as error:
+        if entry.key not in LATER_KEYS and not any(sign in line for line in entry.lines for sign in "&!"):
+            raise
+        asides.doubts.append(error)
+        return entry.head
 
 
 def parse_note(text: str, path: str) -> Parsed:
@@ -2695,15 +2716,15 @@ def parse_note(text: str, path: str) -> Parsed:
     doubts = list(document.doubts)
     doubted = set()
     for entry in document.entries:
-        if entry.key not in FILE_READERS:
+        if entry.key not in FILE_READERS or (entry.key == "paths" and not holds_globs(entry)):
             if swallows_next_key(entry, document):
                 doubts.append(ParseError(BEYOND_SUBSET.format("a value that goes on without an indent"), entry.line))
-        elif entry.key in ours and entry.key != "paths":  # which was anyone's key in release 1.0.0
+        elif entry.key in ours and entry.key not in LATER_KEYS:
             raise ParseError(f"{entry.key} is given twice; keep one", entry.line)
         else:
             asides = Asides(document.anchors)
             ours[entry.key] = entry
-            given[entry.key] = globs_in(entry, asides) if entry.key == "paths" else entry.parse(asides)
+            given[entry.key] = _value_of(entry, asides)
             comments[entry.key] = asides.comments
             doubts += asides.doubts[:1]
             doubted.update([entry.key] if asides.doubts else [])
@@ -11078,7 +11099,10 @@ def restore_note(session: Session, id: str, version: int | None = None) -> Resto
             session.warnings += placeholder_warnings(note, current)
         change = Change(current, note, "restore", old.raw)
     elif current:
-        change = Change(current, activated(current.note), "restore")
+        note = activated(current.note)
+        if current.note.archived_by == "import":  # its source is gone, and the next import would archive it again
+            note = note._replace(imported_from=None)
+        change = Change(current, note, "restore")
     else:
         raise AgentMemoryError(f"{note_id} has no readable file; add --version, from `agent-memory history {note_id}`")
     withdraw_claims(session, card.ref if card else NoteRef(PERSONAL, note_id))  # or compaction would undo this
@@ -13758,7 +13782,6 @@ def _add_relation(source: Source, form: Form, entities: dict[str, Entity]) -> No
 PAGE_ENDINGS = (*NOTE_ENDINGS, ".mdc", ".cursorrules")
 FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
 STORE_SIGNS = ("index.db", "ROUTING.md", "history", "engagements")
-GLOB_KEYS = ("paths", "globs", "applyto")
 PAGE_LABELS = ("name", "description", "metadata", "type", "permalink")
 TITLE_LENGTH = 110  # of one that is made from a description
 # A whole line, as `- depends_on [[Other note]]`. basic-memory lets a remark in brackets follow.
@@ -13828,6 +13851,13 @@ def loaded(source: Source, pages: Sequence[Page]) -> list[Page]:
     return _without_index_lines(read)
 
 
+def _with_remark(page: Page, label: str, hook: str) -> Page:
+    """What the page says already is left out."""
+    adds_a_word = set(content_words(label)).difference(words_of(f"{page.name} {page.text}"))
+    parts = [label if adds_a_word else "", "" if hook.lower() in page.text.lower() else hook]
+    return page._replace(remark=f"{page.remark}\n{': '.join(filter(None, parts))}".strip())
+
+
 def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
     """MEMORY.md lists the pages beside it, among facts of its own. What it says of a page goes with that page."""
     by_file = {os.path.normpath(page.file): page for page in pages}
@@ -13836,8 +13866,9 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
         for line in index.text.split("\n"):
             link = regex(INDEX_LINE).fullmatch(line)
             target = link and os.path.normpath(os.path.join(os.path.dirname(index.file), link[2].replace("%20", " ")))
-            if link and target in by_file:
-                by_file[target] = by_file[target]._replace(remark=f"{by_file[target].remark}\n{link[3]}".strip())
+            listed = by_file.get(target or "")
+            if link and listed and listed.text.strip():
+                by_file[target or ""] = _with_remark(listed, link[1], link[3].strip())
             else:
                 kept.append(line)
         by_file[os.path.normpath(index.file)] = index._replace(text="\n".join(kept))
@@ -13847,7 +13878,7 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
 def is_blank(source: Source, page: Page) -> bool:
     is_index = file_stem(page.name) == "MEMORY" and not has_text(page.text.split("\n"))
     if is_index or not page.text.strip():
-        source.skip(page.name, "it only lists other pages" if page.text.strip() else "it is empty")
+        source.skip(page.name, "it only lists other pages" if is_index else "it is empty")
     return is_index or not page.text.strip()
 
 
@@ -13863,7 +13894,7 @@ class Labels(NamedTuple):
 
 def labels_of(source: Source, document: Document) -> Labels:
     given = source.redact.data(dict(document.values(PAGE_LABELS)))
-    globs = [globs_in(entry, Asides(())) for entry in document.entries if entry.key in GLOB_KEYS]
+    globs = [globs_in(entry, Asides(())) for entry in document.entries if holds_globs(entry)]
     form = Form(
         {**given, "sort": dig(given, "metadata", "type") or given.get("type"), "globs": next(iter(globs), None)}
     )
@@ -13896,16 +13927,13 @@ def page_title(source: Source, page: Page, labels: Labels, heading: Heading | No
 
 
 def with_lead(page: Page, labels: Labels, body: str) -> str:
-    """Before the body, what the frontmatter and the index say, where that adds a word."""
-    paragraphs = unique(filter(None, [labels.description, body]))
-    if set(words_of(page.remark)).difference(words_of(f"{labels.name} {' '.join(paragraphs)}")):
-        paragraphs.insert(0, page.remark)
-    return "\n\n".join(paragraphs)
+    """Before the body, what the index and the frontmatter say."""
+    return "\n\n".join(unique(filter(None, [page.remark, labels.description, body])))
 
 
 def _without_keys(parsed: Parsed, document: Document) -> Parsed:
     """Another tool's `type` is no fault in a page, as it becomes a tag. Its globs become `paths`."""
-    read = [line for entry in document.entries if entry.key in GLOB_KEYS for line in entry.lines]
+    read = [line for entry in document.entries if holds_globs(entry) for line in entry.lines]
     read += parsed.comments.get("type", ())
     lines = [line for line in parsed.note.foreign.split("\n") if line not in read]
     remarks = {key: remark for key, remark in parsed.remarks.items() if key != "type"}
@@ -13964,17 +13992,27 @@ def link_pages(records: Sequence[PageRecord]) -> None:
 # ==================================================================================================
 # adr-tools gives a status under a heading, and MADR in the frontmatter or as an item below the title.
 
-ADR_NUMBER = r"(?i)(?:adr[ _-]?)?(\d{1,5})(?![\d-]{6})\b[ .:_—–-]*"
+ADR_NUMBER = r"(?i)\[?(?:adr[ _-]?)?(\d{1,5})(?![\d-]{6})\b[\] .:_—–-]*"
 STATUS_LINE = r"(?i)[\s>*|_-]*(?:status|(supersede[sd](?: by)?))[*_]*\s*[:|][*_\s]*(.*)"
-STATUSES = ("superseded", "deprecated", "rejected", "withdrawn", "proposed", "draft", "accepted")
+STATUSES = ("superseded", "deprecated", "rejected", "withdrawn", "accepted", "proposed", "draft")
+INDEX_NAMES = ("readme", "index", "_index", "toc", "summary")
 UNSETTLED = ("proposed", "draft")
-SUPERSESSION = r"(?i)(?<!part )(?<!partly )(?<!partially )super[sc]ede(?:(d)[ _-]by|s)\b(.*)"
+SUPERSESSION = (
+    r"(?i)(?<!part )(?<!partly )(?<!partially )(?<!not )(?<!never )(?<!be )super[sc]ede(?:(d)[ _-]by|s)\b(.*)"
+)
 TEMPLATE_NAME = r"(?i)(?:[\W\d_]|adr|madr|nnnn?|xxxx?|decision|record)*template(?:[_-](?:bare|minimal|short|long))*"
-PLACEHOLDER_TITLE = r"(?i)(?:(?:adr[ -]?)?[\dnx]*[ .:-]*)(?:[{<\[].*[}>\]]|(?:number\W+)?(?:short )?title)"
+PLACEHOLDER_TITLE = r"(?i)(?:(?:adr[ -]?)?[\dnx]*[ .:-]*)(?:[{<\[][^{}<>\[\]]*[}>\]]|(?:number\W+)?(?:short )?title)"
+
+
+def adr_place(page: Page) -> tuple[str, str]:
+    """Its folder and its name. Some give each ADR a folder of its own."""
+    folder, name = os.path.split(page.file)
+    has_own_folder = file_stem(name).lower() in INDEX_NAMES and regex(ADR_NUMBER).match(os.path.basename(folder))
+    return os.path.split(folder) if has_own_folder else (folder, file_stem(name))
 
 
 def adr_number(page: Page) -> int | None:
-    number = regex(ADR_NUMBER).match(file_stem(page.name).replace("_", "-"))
+    number = regex(ADR_NUMBER).match(adr_place(page)[1].replace("_", "-"))
     return int(number[1]) if number else None
 
 
@@ -14004,10 +14042,10 @@ def status_in(lines: Sequence[str]) -> str:
 
 
 def why_no_decision(page: Page, title: str, document: Document) -> str | None:
-    stem = file_stem(page.name)
+    stem = adr_place(page)[1]
     if regex(TEMPLATE_NAME).fullmatch(stem) or regex(PLACEHOLDER_TITLE).fullmatch(title) or "templates/" in page.name:
         return "it is a template"
-    if stem.lower() in ("readme", "index", "_index", "toc", "summary"):
+    if stem.lower() in INDEX_NAMES:
         return "it lists the decisions, and is none"
     has_form = status_lines(document) or regex(r"(?im)^#+ .*\bdecision").search(document.body)
     return None if has_form or stem[:1].isdigit() or adr_number(page) else "it has no number, status or decision"
@@ -14028,19 +14066,26 @@ def as_decision(record: PageRecord, document: Document) -> None:
     fields["confidence"] = "inferred" if status in UNSETTLED else "observed"
 
 
+def _decisions_named(text: str) -> list[object]:
+    """By the names of their files, or else by their numbers."""
+    names = regex(r"([^\s/()\[\]]+)(?:/README|/index)?\.md\b").findall(text)
+    listed = regex(r"(?i)\W*((?:(?:adr[ _-]?)?\d{1,5}\b(?!-\d)\W*(?:and )?)*)").findall(text)[0]
+    numbers = regex(r"\d+").findall(listed) or regex(r"(?i)\badr[ _-]?(\d{1,5})\b").findall(text)
+    return [*names] or [*map(int, numbers)]
+
+
 def link_decisions(records: Sequence[PageRecord]) -> None:
-    """Either of two ADRs may say that one supersedes the other, by a link or by its number."""
+    """Either of two ADRs may say that one supersedes the other. One that was never accepted can only propose to."""
     by_name: dict[tuple[str, object], PageRecord] = {}
     for record in records:
-        folder, name = os.path.split(record.page.file)
+        folder, name = adr_place(record.page)
         by_name[folder, name] = by_name[folder, adr_number(record.page)] = record
     for record in records:
-        folder = os.path.dirname(record.page.file)
-        for claim in filter(None, map(regex(SUPERSESSION).search, status_lines(split_document(record.page.text)))):
-            names: list[object] = [*regex(r"[^\s/()\[\]]+\.md").findall(claim[2])]
-            numbers = regex(r"(?i)(?:^\W*|adr[ _-]?|#|, | and )(\d{1,5})\b(?!-\d)").findall(claim[2])
-            others = [by_name.get((folder, name)) for name in names or map(int, numbers)]
-            for other in [each for each in others if each and each is not record]:
+        said = status_lines(split_document(record.page.text))
+        was_accepted = status_in(said) not in (*UNSETTLED, "rejected", "withdrawn")
+        for claim in filter(None, map(regex(SUPERSESSION).search, said)):
+            others = [by_name.get((adr_place(record.page)[0], name)) for name in _decisions_named(claim[2])]
+            for other in [each for each in others if each and each is not record and (claim[1] or was_accepted)]:
                 newer, older = (other, record) if claim[1] else (record, other)
                 newer.replaces = unique([*newer.replaces, older])
 
@@ -14053,18 +14098,19 @@ def link_decisions(records: Sequence[PageRecord]) -> None:
 LONG_PAGE = 800  # characters
 LONG_SECTION = 4000
 PAGE_NAME_LENGTH = 50  # as the start of its sections' titles
-READ_KEYS = ("title", "name", "description", "metadata", "type", "alwaysapply", *GLOB_KEYS)
+READ_KEYS = ("title", "name", "description", "metadata", "type", "alwaysapply")
 
 
 def _other_frontmatter(document: Document) -> str:
-    return "\n".join(line for entry in document.entries if entry.key not in READ_KEYS for line in entry.lines)
+    others = [entry for entry in document.entries if entry.key not in READ_KEYS and not holds_globs(entry)]
+    return "\n".join(line for entry in others for line in entry.lines)
 
 
 def _readable_document(page: Page) -> Document:
     document = split_document(page.text)
     asides = Asides(document.anchors)
     for entry in document.entries:
-        if entry.key in (*READ_KEYS, "status") and entry.key not in GLOB_KEYS:
+        if entry.key in (*READ_KEYS, "status"):
             entry.parse(asides)
     for doubt in [*document.doubts, *asides.doubts]:
         raise doubt
@@ -14075,9 +14121,12 @@ def _sections(page: Page, lines: Sequence[str]) -> tuple[Heading | None, list[Se
     """And the heading that is the page's title. One of several of the first level is just a section's."""
     whole = Section((), 0, len(lines))
     title = opening_heading(lines)
-    if page.kind == ADR or sum(map(len, lines)) <= LONG_PAGE:
-        return title, [whole]
     headings = headings_in(lines)
+    if page.kind == ADR:
+        numbered = [heading for heading in headings[:1] if regex(ADR_NUMBER).match(heading.text)]
+        return title or next(iter(numbered), None), [whole]
+    if sum(map(len, lines)) <= LONG_PAGE:
+        return title, [whole]
     if sum(heading.level == 1 for heading in headings) > 1 and not (title and title.text.lower().endswith(".md")):
         title = None
     sections = with_text(lines, sections_of(lines, whole, [each for each in headings if each != title], LONG_SECTION))
@@ -14176,7 +14225,7 @@ def without_repeats(source: Source, records: Sequence[PageRecord]) -> list[PageR
 # Features: Provenance
 # ==================================================================================================
 
-RENAMED_OVERLAP = 0.5  # of their words, for a page under another name to be the same page
+RENAMED_OVERLAP = 0.6  # of their words, for a page under another name to be the same page
 MOVED_OVERLAP = 0.2  # and for one of the same name in another folder
 MAX_ORPHANS_COMPARED = 300
 
@@ -14194,66 +14243,94 @@ def is_users_own(note: Note) -> bool:
     return not is_as_imported(note) if note.imported_hash else note.source != "import"
 
 
+def _hash_of_record(record: PageRecord) -> str:
+    return import_hash(Note(type=record.fields["type"], title=record.fields["title"], body=record.fields["body"]))
+
+
+# What a note and a record have in common if they are of one page or section, the surest first.
+SAME_PAGE: tuple[tuple[Callable[[Note], object], Callable[[PageRecord], object]], ...] = (
+    (
+        lambda note: (note.imported_from, note.imported_hash),
+        lambda record: (record.extras["imported_from"], _hash_of_record(record)),
+    ),
+    (  # headings that repeat are told apart by their order, which may have changed
+        lambda note: (_file_of(note.imported_from or ""), note.imported_hash),
+        lambda record: (_file_of(str(record.extras["imported_from"])), _hash_of_record(record)),
+    ),
+    (lambda note: note.imported_from, lambda record: record.extras["imported_from"]),
+    (_text_of_import, lambda record: record.fields["body"]),
+)
+
+
 class EarlierImports:
     """The notes that pages have become. An orphan is one whose page or section is no longer where it was."""
 
-    def __init__(
-        self, source: Source, home: RepoRef | None, pages: Sequence[Page], records: Sequence[PageRecord]
-    ) -> None:
+    def __init__(self, source: Source, home: RepoRef | None, pages: Sequence[Page]) -> None:
         self._source = source
         self._catalogue = source.library.catalogue
         notes = [card.note for card in self._catalogue.cards(self._catalogue.labelled("imported", "page"))]
         ours = [note for note in notes if (home.names_in(note) if home else not note.imported_as)]
-        self._by_origin = {note.imported_from: note for note in reversed(ours)}
         self._taken: set[str] = set()
-        origins = {record.extras["imported_from"] for record in records}
         failed = {failure["id"] for failure in source.batch.failed}
         self._read = {os.path.realpath(page.file) for page in pages if page.name not in failed}
-        self.orphans = [note for note in ours if note.imported_from not in origins and self._is_gone(note)]
+        self.orphans = [note for note in ours if self._may_be_gone(note)]  # until a record claims them
 
     def file(self, note: Note) -> str:
         return os.path.join(self._source.checkout.tree.root, os.path.expanduser(_file_of(note.imported_from or "")))
 
-    def _is_gone(self, note: Note) -> bool:
+    def _may_be_gone(self, note: Note) -> bool:
         file = self.file(note)
         return not is_share(file) and (os.path.realpath(file) in self._read or not os.path.lexists(file))
 
     def give_ids(self, records: Sequence[PageRecord]) -> None:
-        """By where it came from, then by its text, then by likeness. The rest are new."""
+        """Each gets the note that is surest to be its own. The rest are new."""
         ids: dict[PageRecord, str] = {}
-        by_text = {_text_of_import(note): note for note in self.orphans}
-        for record in records:
-            earlier = self._by_origin.get(str(record.extras["imported_from"])) or by_text.get(record.fields["body"])
-            if earlier and earlier.id not in self._taken and not self._states_another_id(record, earlier):
-                ids[record] = earlier.id
-                self._taken.add(earlier.id)
-        moved = {os.path.dirname(self.file(note)) for note in self.orphans if note.id in self._taken}
-        self.orphans = [note for note in self.orphans if note.id not in self._taken]
-        for record in records:
-            record.fields["id"] = ids.get(record) or self._likest(record, moved) or self._new_id(record)
-            self._taken.add(record.fields["id"])
+        moved: set[str] = set()  # the folders that pages have come from
 
-    def _states_another_id(self, record: PageRecord, earlier: Note) -> bool:
-        return record.states_id and not earlier.id.startswith(record.wanted_id[:80])
+        def claim(record: PageRecord, note: Note | None) -> None:
+            is_another = note and record.states_id and not note.id.startswith(record.wanted_id[:80])
+            if note and note.id not in self._taken and not is_another:
+                ids[record] = note.id
+                self._taken.add(note.id)
+                moved.add(os.path.dirname(self.file(note)))
 
-    def _likest(self, record: PageRecord, moved: Collection[str]) -> str | None:
-        """`moved` are the folders from which other pages have come."""
-        if record.states_id or not self.orphans:
-            return None
-        name = os.path.basename(record.page.file)
-        words = _words_of_page(record.fields["title"], record.fields["body"])
-        namesakes = [note for note in self.orphans if os.path.basename(self.file(note)) == name]
+        def waiting() -> list[PageRecord]:
+            self.orphans = [note for note in self.orphans if note.id not in self._taken]
+            return [record for record in records if record not in ids]
+
+        for key_of_note, key_of_record in SAME_PAGE:
+            unclaimed = waiting()
+            notes = {key_of_note(note): note for note in reversed(self.orphans)}
+            for record in unclaimed:
+                claim(record, notes.get(key_of_record(record)))
+        for may_be_renamed in (False, True):
+            for record in waiting():
+                claim(record, self._likest(record, moved, may_be_renamed))
+        for record in waiting():
+            ids[record] = self._new_id(record)
+            self._taken.add(ids[record])
+        for record in records:
+            record.fields["id"] = ids[record]
+
+    def _needed_overlap(self, record: PageRecord, note: Note, moved: Collection[str], may_be_renamed: bool) -> float:
+        folder, name = os.path.split(self.file(note))
+        if name == os.path.basename(record.page.file) and (
+            not note.imported_as or note.title == record.fields["title"]
+        ):
+            return 0 if folder in moved else MOVED_OVERLAP
+        is_near = note.imported_as or folder in (*moved, os.path.dirname(os.path.realpath(record.page.file)))
+        return RENAMED_OVERLAP if may_be_renamed and is_near else UNBOUNDED
+
+    def _likest(self, record: PageRecord, moved: Collection[str], may_be_renamed: bool) -> Note | None:
+        free = [note for note in self.orphans if note.id not in self._taken and not record.states_id]
+        needed = {
+            note: self._needed_overlap(record, note, moved, may_be_renamed) for note in free[:MAX_ORPHANS_COMPARED]
+        }
         margins = {}
-        for note in unique([*namesakes, *self.orphans])[:MAX_ORPHANS_COMPARED]:
-            needed = RENAMED_OVERLAP
-            if note in namesakes and (not note.imported_as or note.title == record.fields["title"]):
-                needed = 0 if os.path.dirname(self.file(note)) in moved else MOVED_OVERLAP
-            margins[note] = overlap(words, _words_of_page(note.title, _text_of_import(note))) - needed
-        likest = max(margins, key=margins.__getitem__)
-        if margins[likest] < 0:
-            return None
-        self.orphans.remove(likest)
-        return likest.id
+        for note in [note for note in needed if needed[note] <= 1]:
+            words = _words_of_page(record.fields["title"], record.fields["body"])
+            margins[note] = overlap(words, _words_of_page(note.title, _text_of_import(note))) - needed[note]
+        return max((note for note in margins if margins[note] >= 0), key=margins.__getitem__, default=None)
 
     def _new_id(self, record: PageRecord) -> str:
         mark = short_hash(str(record.extras["imported_from"]), 8)
@@ -14278,7 +14355,7 @@ def _words_of_page(title: str, body: str) -> frozenset[str]:
     return frozenset(content_words(f"{title}\n{body}"))
 
 
-def why_left_alone(patch: Patch, previous: Note, record: Record) -> str | None:
+def why_left_alone(patch: Patch, previous: Note, record: Record, has_history: bool) -> str | None:
     """Why an import may not change a note."""
     sent = patch.values.updated or patch.values.created
     held = previous.updated or previous.created or ""
@@ -14289,10 +14366,9 @@ def why_left_alone(patch: Patch, previous: Note, record: Record) -> str | None:
         if is_later_version:
             return None
         return "you have rewritten it since it was imported" if previous.imported_hash else "it is a note of your own"
-    is_undated_page = isinstance(record, PageRecord) and not previous.imported_hash and not sent
-    if is_undated_page and previous.body != patch.values.body:  # release 1.0.0 left no hash to tell a rewrite by
-        changed = timestamp(os.path.getmtime(cast("PageRecord", record).page.file))
-        return "the note here is newer" if changed < held else None
+    is_of_release_1_0 = isinstance(record, PageRecord) and not previous.imported_hash and not sent
+    if is_of_release_1_0 and has_history and previous.body not in patch.values.body:  # it left no hash to tell by
+        return "it has changed since it was first imported; `forget` it to take the page's text"
     return None
 
 
@@ -14325,6 +14401,7 @@ class Importer:
         self.source = Source(session, self.batch)
         self.pages: list[Page] = []
         self.archived: list[str] = []
+        self.recognised: set[str] = set()  # notes that only learnt where they are from
         self._gone: list[Note] = []
         self._seen: set[str] = set()
 
@@ -14370,7 +14447,7 @@ class Importer:
         self.batch.failed.sort(key=lambda failure: failure["id"] or "")
         records = list({record.extras["imported_from"]: record for record in records}.values())  # a link and its file
         records = without_repeats(source, records)
-        earlier = EarlierImports(source, self.home, self.pages, records)
+        earlier = EarlierImports(source, self.home, self.pages)
         earlier.give_ids(records)
         link_pages(records)
         link_decisions([record for record in records if record.extras.get("imported_as") == ADR.name])
@@ -14403,30 +14480,65 @@ class Importer:
     # Saving.
 
     def save(self) -> list[Superseded]:
-        library = self.session.library
-        for record in self.batch.each(self.source.records, "Importing"):
-            entry = self.batch.add(self._fields_of(record), functools.partial(self._build, record), record.tally)
+        records = [(record, self._fields_of(record)) for record in self.source.records]  # before any note changes
+        for record, fields in self.batch.each(records, "Importing"):
+            entry = self.batch.add(fields, functools.partial(self._build, record), record.tally)
             if entry and entry["created"] and record.reads != UNREAD:
-                library.reads.add([entry["id"]], *record.reads)
-        for card in filter(None, (library.catalogue.find(note.id, team=False) for note in self._gone)):
+                self.session.library.reads.add([entry["id"]], *record.reads)
+        self._archive_gone()
+        self._reinstate_decisions()
+        return self.batch.settle()
+
+    def _held(self, note_id: str) -> Card | None:
+        return self.session.catalogue.find(note_id, team=False)
+
+    def _archive_gone(self) -> None:
+        library = self.session.library
+        for card in filter(None, (self._held(note.id) for note in self._gone)):
             if is_users_own(card.note) and not card.note.archived:
                 self.source.skip(card.ref.id, "its source is gone, but you have rewritten it")
             elif not card.note.archived or is_decayed(library.catalogue, card):
                 stored = library.open(card)
                 library.commit(Change(stored, stored.note._replace(archived=True, archived_by="import"), "archive"))
                 self.archived.append(card.ref.id)
-        return self.batch.settle()
+
+    def _reinstate_decisions(self) -> None:
+        """Those that nothing supersedes any more."""
+        library = self.session.library
+        pages = [record for record in self.source.records if isinstance(record, PageRecord)]
+        replaced = {older for record in pages for older in record.replaces}
+        standing = [each for each in pages if each.extras.get("imported_as") == ADR.name and each not in replaced]
+        for card in filter(None, (self._held(record.fields["id"]) for record in standing)):
+            if card.note.superseded_by and not card.note.archived_by and not active_successor(library.catalogue, card):
+                stored = library.open(card)
+                library.commit(Change(stored, activated(stored.note), "restore"))
+
+    def _claims_of(self, record: PageRecord, held: Note) -> list[str]:
+        """A claim that the user withdrew, by restoring a note, is made again only once one of the two has changed."""
+        claims = []
+        for older in record.replaces:
+            card = self._held(older.fields["id"])
+            texts = [_text_of_import(held), card and _text_of_import(card.note)]
+            is_news = texts != [record.fields["body"], older.fields["body"]] and not (card and is_users_own(card.note))
+            if is_news or older.fields["id"] in claims_of(held):
+                claims.append(older.fields["id"])
+        return claims
 
     def _fields_of(self, record: Record) -> object:
+        """Of a repository's page: with its citation, and with the labels and links that the user has added."""
         if not isinstance(record, PageRecord) or "imported_as" not in record.extras:
             return record.fields
-        fields = {"edges": [], **record.fields}
-        held = [self.session.catalogue.find(each.fields["id"], team=False) for each in record.replaces]
-        older = [
-            each.fields["id"] for each, card in zip(record.replaces, held) if not (card and is_users_own(card.note))
-        ]
-        fields["supersedes"] = next(iter(older), None)
-        fields["edges"] = [*fields["edges"], *({"rel": "supersedes", "dst": each} for each in older[1:])]
+        card = self._held(record.fields["id"])
+        held = card.note if card else BLANK
+        fields = dict(record.fields)
+        claims = self._claims_of(record, held)
+        edges = [edge for edge in held.edges if edge.rel != "supersedes"]
+        edges += [*as_edges(fields.get("edges")), *(Edge("supersedes", target) for target in claims[1:])]
+        fields.update(supersedes=next(iter(claims), None), edges=as_data(tuple(unique(edges))))
+        tags = fields.get("tags", [])
+        fields["tags"] = unique([*(tag for tag in held.tags if tag in tags or tag not in STATUSES), *tags])
+        fields["aliases"] = unique([*held.aliases, *fields.get("aliases", ())])
+        fields["paths"] = fields["paths"] or list(held.paths)
         if record.cites:
             fields["body"] += f"{SOURCE_LINE}`{record.cites.spelled()}`"
         return fields
@@ -14441,8 +14553,11 @@ class Importer:
         if not note.anchors and not note.name_anchors:
             ignored += ANCHOR_FIELDS
         if previous and is_same(note, old, ignored) and old.archived_by != "import":
-            return old
-        why = why_left_alone(patch, old, record) if previous else None
+            if note.imported_from == old.imported_from or is_users_own(old):
+                return old
+            self.recognised.add(old.id)  # release 1.0.0 imported it. From now on its page can be followed
+            return old._replace(imported_from=note.imported_from, imported_hash=import_hash(old))
+        why = previous and why_left_alone(patch, old, record, bool(self.session.library.history.versions(old.id)))
         if self.home and old.scope == "repo" and not self.home.names_in(old):
             why = f"the note with this id belongs to {', '.join(old.repos)}"
         if why:
@@ -14524,6 +14639,8 @@ def import_notes(
     if not dry_run and source.owners != read_mapping(record_path):
         write_atomically(record_path, to_json(source.owners).encode())
     skipped = {entry["id"] for entry in source.skipped}
+    for entry in batch.written:
+        entry["changed"] = entry["changed"] and entry["id"] not in importer.recognised
     changed = [entry for entry in batch.written if entry["changed"]]
     return {
         **batch.reply(),

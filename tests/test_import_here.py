@@ -182,6 +182,32 @@ class Decisions(Here):
         old += "## Context\n\nIt supersedes ADR 2 in spirit."
         self.assertEqual(self.start({"adr/0001-old.md": old, "adr/0002-new.md": "# New\nText"})["superseded"], [])
 
+    def test_a_proposal_a_denial_or_another_kind_of_number_archives_nothing(self):
+        statuses = ["Rejected\n\nSupersedes ADR-0001", "Accepted. Not superseded by ADR 1", "Supersedes RFC 9, and #1"]
+        files = {f"adr/000{at}-x.md": f"# N{at}\n\n## Status\n\n{status}" for at, status in enumerate(statuses, 2)}
+        self.assertEqual(self.start({"adr/0001-old.md": "# Old\nText", **files})["superseded"], [])
+
+    def test_titles_in_brackets_in_a_folder_of_their_own_or_at_the_second_level(self):
+        files = {
+            "0001-a.md": "# [ADR-1] Use Vec<T>\nText",
+            "0002-b/README.md": "# B\nText",
+            "0003-c.md": "## 3. Go\nText",
+        }
+        self.start({f"adr/{name}": text for name, text in files.items()})
+        self.assertCountEqual(self.notes(), ["Use Vec<T>", "B", "Go"])
+
+    def test_a_restored_one_and_the_users_labels_outlast_an_import(self):
+        self.start(ADRS)
+        self.ok("restore", "use-cron")
+        self.write({"id": "use-a-queue", "tags": ["mine", "adr", "accepted"], "paths": ["src/**"]})
+        self.assertEqual((self.again()["imported"], self.node("use-cron")["archived"]), (0, 0))
+
+    def test_one_is_reinstated_when_its_successor_goes(self):
+        self.start(ADRS)
+        (self.api.path / "doc/adr/0002-use-a-queue.md").unlink()
+        self.api.commit({"doc/adr/0001-use-cron.md": "# 1. Use cron\n\nA nightly job."})
+        self.assertEqual((self.again()["archived"], self.node("use-cron")["archived"]), (["use-a-queue"], 0))
+
     def test_adr_tools_may_name_another_folder(self):
         self.start({".adr-dir": "design/log\n", "design/log/0001-use-go.md": "# 1. Use Go\n\nIt is quick."})
         self.assertEqual((self.node("use-go")["type"], self.found("ADR-0001")), ("decision", ["use-go"]))
@@ -211,6 +237,16 @@ class Again(Here):
         self.api.commit({"CLAUDE.md": AGENTS.replace("## Style", "## Layout")})
         self.assertEqual(self.again()["archived"], [])
         self.assertEqual(self.node(self.ids["Style"])["title"], SECTION("Layout"))
+
+    def test_a_new_section_above_others_of_its_heading_takes_no_note_from_them(self):
+        def examples(*words):
+            self.api.commit({"AGENTS.md": "".join(f"## Example\n\n{word}\n{FILLER * 2}\n" for word in words)})
+            self.again()
+            return [self.found(word) for word in words]
+
+        before = examples("walrus", "zebra")
+        self.write({"id": before[1][0], "body": "My zebra."})
+        self.assertEqual(examples("newt", "walrus", "zebra")[1:], before)
 
     def test_a_citation_that_was_moved_is_no_rewrite(self):
         self.api.commit({"AGENTS.md": AGENTS.replace("Read this", "One more line.\n\nRead this")})

@@ -1,5 +1,6 @@
 """What a plain import makes of pages, what it leaves alone, and YAML that it does not read."""
 
+import re
 import shutil
 
 from support import note, put, read
@@ -31,6 +32,32 @@ class Pages(Importing):
     def test_the_facts_in_an_index_are_kept(self):
         notes = self.imported({"MEMORY.md": "- [Cache](cache.md)\n- Staging is shared\n", "cache.md": LONG})
         self.assertCountEqual([node["body"] for node in notes.values()], [LONG, "- Staging is shared"])
+
+    def test_what_an_index_says_of_a_page_goes_with_it(self):
+        index = "- [Never on Fridays](cache.md) — do not use it\n- [Port](empty.md) — it is 5433"
+        self.imported({"MEMORY.md": index, "cache.md": "Use it. Do not ask.", "empty.md": ""})
+        self.assertEqual(self.node("cache")["body"], "Never on Fridays: do not use it\n\nUse it. Do not ask.")
+        self.assertEqual(self.found("5433"), ["memory"])
+
+    def test_a_like_page_from_another_folder_takes_no_note_of_a_deleted_one(self):
+        self.imported({"monday.md": f"# Monday\n{LONG}"})
+        shutil.rmtree(self.scratch / "source")
+        self.ok("import", put(self.scratch / "other" / "tuesday.md", f"# Tuesday\n{LONG}"))
+        self.assertCountEqual(self.notes(), ["Monday", "Tuesday"])
+
+    def test_another_tools_map_of_paths_stays_as_it_is(self):
+        self.imported({"api.md": "---\npaths:\n  /users:\n    get: x\n---\nText"})
+        self.assertIn("paths:\n  /users:\n    get: x\n", read(self.node("api")["file"]))
+
+    def test_what_release_1_0_imported_is_followed_unless_it_has_changed_since(self):
+        self.imported({"cache.md": LONG, "queue.md": "One line."})
+        for path in (self.store / "notes").rglob("*.md"):
+            put(path, re.sub(r"(?m)^imported_.*\n", "", read(path)))
+        self.write({"id": "queue", "body": "Mine."})
+        reply = self.ok("import", self.scratch / "source")
+        self.assertEqual((reply["imported"], self.node("queue")["body"]), (0, "Mine."))
+        (self.scratch / "source" / "cache.md").rename(self.scratch / "source" / "prices.md")
+        self.assertEqual(len(self.imported({})), 2)
 
     def test_two_pages_from_one_template_are_not_merged(self):
         self.imported(dict.fromkeys(["Kiln.md", "Loom.md"], "# Overview\n\nTo be written."))
@@ -126,6 +153,8 @@ class Frontmatter(Importing):
             "base: &base\n  title: T\n<<: *base": 4,
             "tags: &all [a]\naliases: *all": 3,
             "title: !secret name": 2,
+            "tags: &a [a, b": 2,
+            "og:image: x\ntags: a\ntags: b": 2,
             '{"title": "JSON"}': 2,
             "? title\n: Explicit": 2,
             'summary: "one\ntitle: two"': 2,
