@@ -17079,6 +17079,7 @@ if TYPE_CHECKING:
         imports: list[str]
         programs: list[str]
         readsInRepository: list[str]
+        readsInHome: list[str]
         writes: dict[str, list[str]]
         allowed: list[str]
         redactionKinds: list[str]
@@ -17119,6 +17120,12 @@ def audit(session: Session) -> AuditReply:
             "source files that notes cite, or that cited code may have moved to",
             "Sessions/checkpoints and Sessions/tmp",
             ENGAGEMENT_MARKER,
+            "for import --here: ADRs, agents' instructions, rules and memory files, following no link out of it",
+        ],
+        "readsInHome": [
+            "AI tools' skills and settings",
+            "their transcripts, for token counts",
+            "for import --here: the memory folders that Claude Code and Gemini CLI keep for the repository",
         ],
         "writes": {
             "any command": unique([workspace.base, workspace.handoffs, *digest_paths(workspace)]),
@@ -17147,6 +17154,7 @@ def render_audit(reply: AuditReply) -> list[str]:
         f"Modules imported: {', '.join(reply['imports'])}",
         f"Programs run: {', '.join(reply['programs'])}",
         f"Read in a repository: {'; '.join(reply['readsInRepository'])}",
+        f"Read in the home folder, beside the store: {'; '.join(reply['readsInHome'])}",
     ]
     for commands, paths in reply["writes"].items():
         lines.append(f"Written by {commands}:")

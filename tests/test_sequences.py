@@ -306,12 +306,19 @@ class Sequence:
         self.take(record, text)
 
     def import_file(self):
+        """A record that is dated after the note replaces it. An undated one leaves the user's own note alone."""
         id, text = self.rng.choice(IDS), self.new_text()
         record = self.record(id, text, None)
+        is_left_alone = id in self.notes and self.rng.random() < 0.3 and self.node(id)["source"] != "import"
+        if not is_left_alone:
+            record["updated"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self.check()
         self.files["export.json"] = json.dumps({"nodes": [record]}).encode()
         path = put(self.case.scratch / "export.json", self.files["export.json"])
         self.log.append(f"      export.json has {record}")
-        if self.refused_for_page(id, "import", {"path": str(path)}):
+        if is_left_alone:
+            assert self.run("import", path=str(path))["imported"] == 0
+        if is_left_alone or self.refused_for_page(id, "import", {"path": str(path)}):
             return False
         return self.take(record, text)
 
