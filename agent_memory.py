@@ -16,7 +16,11 @@ The module has nine parts. Each section has one job, and uses only names from th
     Formats
         Frontmatter     A YAML subset to data and back
         Markdown        Headings and sections
-        Secrets         The rules that find secrets and personal identifiers
+        Looks           How much a value looks like a secret
+        Cues            What the words beside it say
+        Secrets         The rules that find credentials
+        Addresses       Private hosts and other people's email
+        Identifiers     What else names a person
         Redaction       Replacing what the rules find
     Model
         Note            What a note is
@@ -1513,8 +1517,326 @@ def with_text(lines: Sequence[str], sections: Iterable[Section]) -> list[Section
 
 
 # ==================================================================================================
+# Formats: Looks
+# ==================================================================================================
+# How much a value looks like a secret, whatever stands around it. From least to most:
+
+NAME = 0  # a word, a name in code, a term, a path
+PHRASE = 1  # plum-otter-lantern
+CHOSEN = 2  # walnut42
+HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly what it seems
+HEX = 4  # any other long hexadecimal number
+GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
+NEVER = 6  # more than any value
+
+# The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
+FOLLOWERS = (
+    "bcdefghiklmnprstuvwxyz abeilorsuy acehiklorstuy adegilmorsuy abcdefghiklmnopqrstuvwxy aefilortu aeghilnorsuy "
+    "aeilmortuy abcdefgklmnoprstuvxz aeou aeilns abdefiklmopstuvy abceimopsuy acdefghiklnostuvy abcdefgiklmnoprstuvwxy "
+    "aehiloprstu u abcdefghiklmnoprstuvwy acehiklmnopqstuwy acehilmorstuwy abcdefgilmnprst aeio aehilnors ceipt "
+    "aceilmnopst aei"
+).split()
+MOST_IN_WORDS = 0.5  # of a random value's characters
+JUDGED_CHARACTERS = 200
+LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
+TERM = (
+    r"(?i)(?:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
+    r"|ipv|http|pkcs|fido|win|python|[xv])\d{1,5}[a-z]{0,2}\d?|\d+[a-z]+|[a-z]\d\d?[a-z]|0x\w+"
+)
+STAND_IN = (
+    r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
+    r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])"  # a template's slot
+    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|[A-Z_]*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
+    r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
+    r"|[~.]{0,2}/[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
+    r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]"  # a reference to a store of secrets
+    r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
+    r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"  # a flag, a version, a validation rule
+)
+PLAIN_WORDS = frozenset(
+    "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
+    "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
+    "your new await self this not inherit varchar read write flag flags option options argument parameter switch "
+    "and or but to for with was if when as instead can will should takes works only".split()
+)
+
+
+@functools.lru_cache(1000)
+def is_stand_in(value: str) -> bool:
+    """Whether it only stands for a value, or says where one is."""
+    return value.lower().rstrip("!?") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
+
+
+def name_words(text: str) -> list[str]:
+    """`dbPassword_RO` as db, password and ro."""
+    return regex(r"[^\W\d_]+").findall(regex(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])").sub(" ", text).lower())
+
+
+def _has_both_cases(text: str) -> bool:
+    return text.lower() != text != text.upper()
+
+
+@functools.lru_cache(1000)
+def _is_wordlike(letters: str) -> bool:
+    letters = letters.lower()
+    odd_pairs = sum(second not in FOLLOWERS[ord(first) - ord("a")] for first, second in zip(letters, letters[1:]))
+    return odd_pairs <= len(letters) // 5
+
+
+def _is_random(run: str) -> bool:
+    """It keeps switching between cases and digits, and little of it reads as words."""
+    if len(regex(r"(?=[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9])").findall(run)) < 2:
+        return False
+    words = filter(
+        _is_wordlike, regex(r"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}|[A-Z]{4,}(?![a-z])|To|Of|By|I[dns]").findall(run)
+    )
+    return sum(map(len, words)) < sum(map(str.isalnum, run)) * MOST_IN_WORDS
+
+
+def _look_of_run(run: str) -> int:
+    digits = run.lower().removeprefix("0x")
+    if digits.strip("0123456789abcdef"):
+        return GENERATED if len(run) >= 10 and _is_random(run) else NAME
+    if len(digits) < 20:  # a short commit hash, an address in memory
+        return NAME
+    return HASH if len(digits) in (40, 64) else HEX
+
+
+def _look_of_password(value: str, runs: Sequence[str]) -> int:
+    """For a value that no program seems to have made."""
+    is_constant = value.isupper() and "_" in value
+    is_dotted = "." in value and not regex(r"[a-z]{3,}(?:\.[a-z]{3,}){3,}").fullmatch(value)
+    if is_constant or is_dotted or regex(TERM).fullmatch(runs[0]) or regex(r"^[-+]|/|^[\W\d]*$").search(value):
+        return NAME
+    digits = sum(map(str.isdigit, value))
+    if digits and regex(r"[!@#$%^&*?]").search(value):
+        is_member = digits == 1 and regex(r"\w+[#$][A-Za-z][\w$]*").fullmatch(value)  # as `Order#total2`
+        return GENERATED if len(value) >= 8 and _has_both_cases(value) and not is_member else CHOSEN
+    if len(value) >= 10 and _has_both_cases(value) and regex(r"[a-z][03][a-z]{2}").search(value):
+        return GENERATED  # a digit for a letter, as in Upl0ad
+    if len(runs) == 1:
+        return CHOSEN if digits else NAME
+    if regex(r"\w[!#$%^&*]+\w|^[A-Z][a-z]+[_+-]\d\d+\w?$").search(value):
+        return CHOSEN
+    is_phrase = min(map(len, runs)) > 1 and (len(runs) > 2 or digits) and not value.endswith("ed")
+    return PHRASE if is_phrase and value[0].isalpha() and not value.isupper() else NAME
+
+
+def look_of(value: str) -> int:
+    value = value[:JUDGED_CHARACTERS]
+    if "%" in value:
+        value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
+    return _look_of_form(value.translate(LIKE_DIGITS))
+
+
+@functools.lru_cache(5000)
+def _look_of_form(value: str) -> int:
+    if len(value) < 6 or " " in value or not value.isascii() or is_stand_in(value):
+        return NAME
+    if regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
+        return HASH
+    runs = regex(r"[A-Za-z0-9]+").findall(value)
+    if not runs or regex(r"\.[a-z]{1,5}$").search(value):  # a file's name or a host
+        return NAME
+    parts = [run for run in runs if len(run) * 3 > len(value)]
+    if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
+        parts.append("".join(runs))
+    elif _has_both_cases(value) and len(value) >= 12:  # random signs cut it anywhere
+        parts.append(value)
+    return max(map(_look_of_run, parts), default=NAME) or _look_of_password(value, runs)
+
+
+def without_generated(text: str) -> str:
+    """For a title or an id that is made from text. They are shown in every chat, so they take no risk."""
+    return regex(r"[!#-&*+\--9?-Z^_a-z]{8,}").sub(
+        lambda run: "…" if look_of(run[0].rstrip(".")) >= HEX else run[0], text
+    )
+
+
+# ==================================================================================================
+# Formats: Cues
+# ==================================================================================================
+# How surely a word means a credential, and how near it stands, say how much a value must look like a secret.
+
+NO_CUE = 0
+LOGIN = 1  # credentials are often near
+VAGUE = 2  # it has other meanings too
+CREDENTIAL = 3
+PASSWORD = 4
+NAMED = 0  # `password: VALUE`, `password is VALUE`
+TOLD = 1  # `the password for staging is VALUE`
+NEAR = 2  # anywhere within reach
+LEAST_LOOK = {
+    PASSWORD: (PHRASE, PHRASE, CHOSEN),
+    CREDENTIAL: (CHOSEN, HASH, HEX),
+    VAGUE: (HASH, HEX, GENERATED),
+    LOGIN: (GENERATED, GENERATED, GENERATED),
+    NO_CUE: (NEVER, NEVER, NEVER),
+}
+REACH = 100  # characters
+TABLE_REACH = 3000
+
+PASSWORD_ENDINGS = tuple(
+    "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
+    "пароль psk".split()
+)
+UNSPACED_PASSWORDS = ("密码", "密碼", "パスワード", "비밀번호")
+PASS_OF = frozenset("db user admin smtp root store key require bind default become proxy mysql redis".split())
+KEY_OF = frozenset(
+    "api access account private secret signing encryption master license licence subscription client auth app".split()
+)
+TOKEN_OF = KEY_OF | frozenset("bearer bot id refresh security session sas oauth jwt webhook shared consumer".split())
+CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials", "pwd", "pw")
+CUE_WORDS = {
+    **dict.fromkeys("pass creds bearer authorization tokens pat dsn jeton".split(), CREDENTIAL),
+    **dict.fromkeys(
+        "key keys jwk jwt auth seed totp otp encrypt unseal sig signature cookie session sid hmac salt pepper "
+        "identified license licence webhook clé clave chave schlüssel".split(),
+        VAGUE,
+    ),
+    **dict.fromkeys(
+        "login logon log signin user username admin root sudo account connect connection jdbc authenticate "
+        "authentication code unlock vault pin".split(),
+        LOGIN,
+    ),
+}
+# Between a name and its value these say nothing.
+LINKING_WORDS = frozenset("is was s now set changed reset to be value data string b n ist est es lautet".split())
+# These say that even a generated value is none, as in `request id` or `public key`.
+PUBLIC_WORDS = frozenset(
+    "id ids uuid guid public pub pk publishable site fingerprint thumbprint hash hashed sha md digest checksum "
+    "integrity etag nonce page cursor continuation idempotency cache certificate cert pod recipient deployment".split()
+)
+# And these, that a hash or a word with digits is none, as in `fixed in` or `primary key`.
+PLACE_WORDS = frozenset(
+    "in at on of since from by commit rev revision head tag branch build version release image trace request tenant "
+    "primary foreign partition sort row object design project issue name".split()
+)
+
+
+class Demands(NamedTuple):
+    """What some words say of the value after them: the look that is `enough` to go, but for the `least` that may."""
+
+    enough: int
+    least: int
+
+
+def _owner(before: str, word: str, ending: str) -> str:
+    """`api`, of `api key` or `apikey`."""
+    return word.removesuffix(ending) or before if word.endswith(ending) else ""
+
+
+@functools.lru_cache(5000)
+def cue_strength(before: str, word: str) -> int:
+    """Of a word, given the one before it."""
+    if word.endswith(PASSWORD_ENDINGS) or any(each in word for each in UNSPACED_PASSWORDS):
+        return PASSWORD
+    if _owner(before, word, "pass") in PASS_OF or _owner(before, word, "pwd") in PASS_OF:
+        return PASSWORD
+    if word.endswith(CREDENTIAL_ENDINGS) or _owner(before, word, "key") in KEY_OF:
+        return CREDENTIAL
+    return CUE_WORDS.get(word, NO_CUE)
+
+
+@functools.lru_cache(5000)
+def _words_of_piece(piece: str) -> tuple[str, ...]:
+    """Of text without a space. A fence or a placeholder has none, and random text only spells some by chance."""
+    no_words = r"<redacted:[^>]*>?|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
+    return tuple(name_words(regex(no_words).sub(" ", piece)))
+
+
+@functools.lru_cache(5000)
+def _holds_cue(piece: str) -> bool:
+    is_flag = regex(r"-[A-Za-z](?:\W|$)|/[a-z]:|-p").match(piece)  # as `-p`, which often takes a password
+    return bool(is_flag) or any(cue_strength("", word) for word in _words_of_piece(piece))
+
+
+@functools.lru_cache(4)  # each value asks about the whole text, and most texts have none
+def has_cue(text: str) -> bool:
+    return any(map(_holds_cue, regex(r"(?<!\S)(?:[-/]\S+|\S*?(?:[g-zG-Z]|[^\0-~])\S*)").findall(text)))
+
+
+def _least_look_after(word: str) -> int:
+    if word in PUBLIC_WORDS:
+        return NEVER
+    return GENERATED if word in PLACE_WORDS else NAME
+
+
+def demands_of(lead: str) -> Demands:
+    """`lead` is the text before a value."""
+    has_sign = lead.rstrip(" \t\n\"'`*([{").endswith((":", "=", ">", "|", "："))
+    return _demands_of_words(sum(map(_words_of_piece, lead.split()), ()), has_sign)
+
+
+@functools.lru_cache(1000)
+def _demands_of_words(words: tuple[str, ...], has_sign: bool) -> Demands:
+    telling = ["", "", *(word for word in words if word not in LINKING_WORDS)]
+    *farther, nearest = map(cue_strength, telling, telling[1:])
+    is_introduced = has_sign or (bool(words) and words[-1] in LINKING_WORDS)
+    enough = min(LEAST_LOOK[nearest][NAMED], LEAST_LOOK[max(farther, default=NO_CUE)][TOLD if is_introduced else NEAR])
+    is_qualified = NO_CUE < nearest < PASSWORD and telling[-2] not in TOKEN_OF  # as in `cache key`
+    return Demands(enough, _least_look_after(telling[-2] if is_qualified else telling[-1]))
+
+
+def _column_heading(text: str, start: int) -> str:
+    earliest = max(start - TABLE_REACH, 0)
+    row = text.rfind("\n", earliest, start) + 1
+    rule = text.rfind("--", earliest, row)
+    while rule >= 0 and text[rule + 2].isalpha():  # a flag in a row above
+        rule = text.rfind("--", earliest, rule)
+    if rule < 0 or text.find("\n\n", rule, row) >= 0:
+        return ""
+    headings = ["", *text[max(rule - 1000, 0) : rule].rsplit("\n", 2)][-2].strip("| ").split("|")
+    column = text.count("|", row, start) - 1
+    return headings[column] if column < len(headings) else ""
+
+
+def _within_reach(text: str, start: int) -> str:
+    """Without the end of a word or of a placeholder, which could read as a cue."""
+    near = text[max(start - REACH, 0) : start]
+    if start > REACH:
+        near = regex(r"^[\w:-]{0,40}").sub("", near, count=1)
+    return near
+
+
+def lead_of(text: str, start: int, near: str) -> str:
+    """A value's line up to it, and earlier ones until one has a word. In a table, its column's heading too."""
+    *lines, lead = near.split("\n")
+    if lead.rstrip(" `*").endswith("|"):
+        return f"{lead} {_column_heading(text, start)}:"
+    while lines and LINKING_WORDS.issuperset(name_words(regex(r"\S*\d\S*|```\w*").sub("", lead))):
+        lead = f"{lines.pop()}\n{lead}"
+    return lead
+
+
+def is_cued(text: str, start: int, end: int, is_token: bool = False) -> bool:
+    """Whether a value looks as much like a secret as what stands around it demands. A token's prefix is a cue too."""
+    look = look_of(text[start:end]) if is_token or has_cue(text) else NAME
+    if look == NAME:
+        return False
+    before = _within_reach(text, start)
+    after = text[end : end + REACH // 2].partition("\n")[0].partition(". ")[0]
+    # A URL is full of generated values, so there only a value's own name counts.
+    parameter = before.endswith("=") and regex(r"[?&]([\w-]{1,40}=)$").search(before[-42:])
+    enough, least = demands_of(parameter[1] if parameter else lead_of(text, start, before))
+    if is_token:
+        enough = min(enough, HASH)
+    elif look < enough and regex(r"""["'`]? (?:as|is) (?:the|our|my|your|its) """).match(
+        after
+    ):  # `use VALUE as the password`
+        enough = min(enough, demands_of(f"{after}:").enough)
+    elif look == GENERATED < enough and not parameter:
+        paragraph = before.rpartition("\n\n")[2]
+        enough = GENERATED if has_cue(f"{paragraph} {text[start : start + 2]} {after}") else NEVER
+    return look >= max(enough, least)
+
+
+# ==================================================================================================
 # Formats: Secrets
 # ==================================================================================================
+# Three steps find a credential: its own shape; a slot of some syntax that takes one, whatever it looks like; and
+# its look beside its cues, in any syntax.
+#
 # A rule is (kind, hints, pattern, check). Its pattern is compiled and run only when the lower-cased
 # text holds one of its hints. The value is the named group that matched, else the whole match.
 # `check`, when there is one, tells a secret from code or prose of the same shape. Every pattern
@@ -1525,47 +1847,32 @@ if TYPE_CHECKING:
     Rule = tuple[str, str, str, Check | None]
     Tally = dict[str, int]  # how many values of each kind were replaced
 
-KEYWORD = (
-    r"(?:pass(?:w(?:or)?d|wort|phrase|code)?|pwd?|secret|token|credentials?|key|auth)"
-    r"(?:[_.-]?(?:\d\d?|value|prod|production|dev|test|staging|old|new|base|b64|data))?"
-)
+KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-?----"
 QUOTED = r"""\\"(?P<escaped>[^"\\\n]{1,4000})\\"|"(?P<double>(?:[^"\\\n]|\\.){1,4000})"|'(?P<single>[^'\n]{1,4000})'"""
 VALUE = rf"""(?:{QUOTED}|`(?P<ticked>[^`\s]{{1,4000}})`|(?P<bare>[^\s"'`]{{1,4000}}))"""
-KEYWORD_HINTS = "pass pw secret token credential key auth"
-KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-?----"
-SECRET_NAME = (
-    r"(?i)(?:pass(?:w(?:or)?d|wort|phrase|code)|secret|(?:db|user|admin|smtp|root|store|key|require)_?(?:pass|pwd)"
-    r"|(?:api|access|account|private|secret|signing|encryption|master|licen[cs]e|subscription|client|auth|app)_?key"
-    r"|(?:api|access|auth|bearer|bot|id|private|refresh|secret|security|session|sas|oauth)_?token)"
-)
-PLAIN_WORDS = frozenset(
-    "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
-    "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
-    "your new await self this not inherit secretstr varchar read write".split()
-)
-WORDS_AFTER_FLAGS = frozenset(
-    "flag flags option options argument parameter switch and or but to for with was if when as instead can will "
-    "should takes works only".split()
-)
-FILE_ENDINGS = frozenset(
-    "png jpg jpeg gif svg webp avif ico pdf js jsx mjs ts tsx css scss html json yaml yml toml xml md txt "
-    "py rb go java php patch service socket timer target tgz zip lock".split()
-)
-PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
-CODE_OBJECTS = frozenset(
-    "cls threading gevent eventlet asgiref werkzeug django env settings config configs compose docker-compose "
-    "storage chrome browser window res req ctx app options opts args props rc jail module exports process "
-    "context state claude agents".split()
-)
+NAME_END = r"(?i:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|psk|secret|token|key)"
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+NAME_HINTS = "pass pwd psk secret token key"
+# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside. It ends before
+# `@host` or `&name=`.
+RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
+RUN = (
+    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![\d./-]+(?!{RUN_CHARACTER}))"
+    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
+    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
+)
+PREFIXED_TOKEN = (
+    r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
+    r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-][\w-]{16,}"  # as short as ids are
+)
 
 
 @functools.lru_cache(1)  # each check of a match asks again
 def _value_span(match: re.Match[str]) -> tuple[int, int]:
     start, end = match.span(match.lastgroup or 0)
-    if match.lastgroup == "bare":
+    if match.lastgroup in ("bare", "run"):
         # An unquoted value ends before the next `;name=` or `&name=` and before closing punctuation.
-        text = match["bare"]
+        text = match.string[start:end]
         if "=" in text or "</" in text or "\\" in text:
             initial = "[A-Z]" if match[0][:3].isupper() else r"[\w ]"
             text = regex(rf"[;&,]{initial}[\w -]{{0,40}}=|</|\\n").split(text, maxsplit=1)[0]
@@ -1586,123 +1893,14 @@ def _after(match: re.Match[str], length: int = 60) -> str:
     return match.string[match.end() : match.end() + length]
 
 
-def _is_literal(match: re.Match[str]) -> bool:
-    """Not a variable, a template slot, a mask, a path or a word that stands for a value."""
-    value = _value(match)
-    stand_in = (
-        r"\$[({]|\$[A-Za-z_:]+$|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$|[#@]?\{[{%]|[#@]?\{[\w.]*\}?$|<[\w :./%=-]*>?$"
-        r"|(?:[*.•…_-]|[xX]{3})+$|[~.]{0,2}/[a-z_.]+(?:/[\w.-]+)*$|[A-Z]:\\|--?[a-z-]+$|\W{0,3}$"
-        r"|(?i:your[_ -])|![A-Za-z]+$|\$[A-Za-z_]+(?:\[|->)|\{\w+[!:]|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"
-    )
-    return value.lower() not in PLAIN_WORDS and not regex(stand_in).match(value)
+def _is_no_name(match: re.Match[str]) -> bool:
+    return look_of(_value(match)) >= CHOSEN
 
 
-def _looks_secret(match: re.Match[str]) -> bool:
-    """Shaped like something generated or chosen, rather than like a word, a term or a name in code."""
-    value = _value(match)
-    term = (
-        r"(?i)(?:(?:sha|md|aes|rsa|hs|rs|es|ed|utf|base|argon|pbkdf|oauth|x|u?int|iso|rfc|tls|ipv|v)[-.]?\d{1,5}"
-        r"[a-z]{0,2}(?:[-.]\w{1,9})*|[a-z]\d\d?[a-z](?:-[a-z]+)+|\d{1,4}[-+]?[a-z]+(?:-[a-z]+)*|\d{4}-\d\d-\d\d.*|\w+://.*"
-        r"|[\w./\\-]+\.[a-z]{1,4}(?::[\d-]+)?|[a-z_][\w.]*[(\[].*)"
-    )
-    if len(value) < 6 or " " in value or not _is_literal(match) or regex(term).fullmatch(value):
-        return False
-    if regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value) or not value.isascii():
-        return False
-    return bool(regex(r"\d|[A-Za-z][!@#$%^&*+=]+[A-Za-z]").search(value)) or _is_random(value)
-
-
-def _is_random(value: str) -> bool:
-    """Long, and switching between cases and digits more often than names do."""
-    switch = r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]"
-    return len(value) >= 16 and len(regex(switch).findall(value)) * 5 >= len(value)
-
-
-def _is_generated(match: re.Match[str]) -> bool:
+def _starts_a_token(match: re.Match[str]) -> bool:
     """For short prefixes such as `sk-`, which also begin ordinary names or stand inside them."""
-    is_name = regex(r"[a-z]+(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(_value(match)[3:])
+    is_name = regex(r"(?:[a-z]+|\d{1,6})(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(_value(match)[3:])
     return not is_name and not (_before(match, 1).isascii() and _before(match, 1).isalnum())
-
-
-def _is_assigned_secret(match: re.Match[str]) -> bool:
-    """Judge `name = value` by how surely the name means a secret and by the syntax around it."""
-    before, keyword, value = _before(match), match[1], _value(match)
-    outside = before.rstrip(NAME_CHARACTERS)
-    lead = before[len(outside) :]
-    name = lead + keyword
-    is_variable = name.isupper() and "=" in match[2]
-    is_other_name = (outside[-1:] + name) == "/passwd" or (name, is_variable) == ("PASS", False) or lead == "existing"
-    if is_other_name or _is_code(match, outside, name) or not _is_literal(match):
-        return False
-    whole_word = not lead[-1:].isalpha() or (lead[-1].islower() and keyword[0].isupper())
-    strong = bool(regex(SECRET_NAME).search(name.replace("-", "_"), max(0, len(lead) - 13)))
-    if not strong and keyword.lower().startswith("key"):
-        is_hash = regex(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}|[0-9a-fA-F-]{36}").fullmatch(value)
-        named = is_variable and len(value) >= 16 and _looks_secret(match)
-        return whole_word and "pub" not in name.lower() and (named or (_is_random(value) and not is_hash))
-    if not strong and not whole_word:
-        return False
-    is_plain_variable = is_variable and not regex(r"(?i)auth|credential").search(keyword) and not value.isdigit()
-    strong = strong or is_plain_variable or (keyword.lower() == "pwd" and before.endswith(";"))
-    if _looks_secret(match):
-        return strong or not value.isdigit()
-    if not strong or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
-        return False
-    if match.lastgroup not in ("bare", "ticked"):
-        is_label = " " in value and regex(r"(?i)password|secret|token|key").search(value)
-        return not is_label and not regex(r"\s*[,:+)\]]").match(value)
-    in_sentence = regex(r"[ \t]+[^\s#]").match(_after(match)) and not match[0].endswith((",", ";"))
-    return match[2] == "=" or not in_sentence or name.lower() not in ("password", "secret", "passphrase")
-
-
-def _is_code(match: re.Match[str], outside: str, name: str) -> bool:
-    """Whether an unquoted value is an expression. `outside` is the text before `name`."""
-    value, sign = _value(match), match[2]
-    if match.lastgroup not in ("bare", "ticked"):
-        return False
-    if regex(r"[A-Za-z_][\w.:>-]*(?:[(\[{]|<[A-Z])|[({]").match(value) and not _is_random(value):
-        return True  # a call, a subscript, a type or a tuple
-    if name.isupper() and sign == "=":  # a shell has no attributes, and marks its variables
-        return False
-    is_attribute = regex(r"[A-Za-z_][\w.:]*(?:\.|->)[A-Za-z_]\w*").fullmatch(value)
-    if not (is_attribute or value.isidentifier()) or _is_random(value):
-        return False
-    if is_attribute or value.lower().replace("_", "") == name.lower().replace("_", "") or match[0].endswith(" f"):
-        return True
-    names_a_secret = regex(r"(?i)(?:pass(?:word)?|pwd?|secret|token|key)\d?$").search(value)
-    is_compound = regex(r"[a-z]_[a-z]|[a-z][A-Z]").search(value) and not regex(r"\d").search(value)
-    is_argument = match[0].endswith((",", ")")) or _after(match, 3) == " = "
-    is_statement = sign.strip() in ("=", ":=") and sign != sign.strip()
-    if regex(r"\b(?:val|let|var|const) $").search(outside) or (
-        is_statement and outside.endswith(("self.", "this.", ", "))
-    ):
-        return not regex(r"\d").search(value)
-    return bool((names_a_secret and (is_statement or is_argument)) or (is_compound and is_argument))
-
-
-def _is_told_secret(match: re.Match[str]) -> bool:
-    quoted = match.lastgroup in ("double", "single") and match[1].lower().startswith("pass")
-    if _value(match).isdigit() and match[1].lower().startswith(("pass", "pin")):
-        return len(_value(match)) >= 4
-    return _looks_secret(match) or (quoted and _is_literal(match))
-
-
-def _is_flag_value(match: re.Match[str]) -> bool:
-    value = _value(match)
-    is_name = value.isupper() and not any(map(str.isdigit, value))
-    is_other_use = regex(r"id=|\d+:\d+$").match(value)  # a build secret's name, a port mapping
-    return _is_literal(match) and value.lower() not in WORDS_AFTER_FLAGS and not is_name and not is_other_use
-
-
-def _is_client_login(match: re.Match[str]) -> bool:
-    command = (_before(match, 300) + " ").replace("\\\n", " ").rpartition("\n")[2]
-    return any(f"{client} " in command for client in ("curl", "curl.exe", "wget", "http", "https")) and _is_literal(
-        match
-    )
-
-
-def _is_header_value(match: re.Match[str]) -> bool:
-    return _is_literal(match) and ((bool(match[1]) and not _value(match).islower()) or _looks_secret(match))
 
 
 def _is_key_block(match: re.Match[str]) -> bool:
@@ -1714,46 +1912,8 @@ def _is_encoded_key(match: re.Match[str]) -> bool:
     return b"PRIVATE KEY" in binascii.a2b_base64(match[0][:44] + match[0][44:60].rstrip("=").ljust(16, "A"))
 
 
-def _is_private_ip(match: re.Match[str]) -> bool:
-    range_name = match[0] + _after(match, 3) in ("192.168.0.0/16", "172.16.0.0/12")
-    range_name = range_name or match[0] + _after(match, 2) == "10.0.0.0/8"
-    return _is_address(match) and not range_name
-
-
-def _is_address(match: re.Match[str]) -> bool:
-    is_version = regex(r"(?i)(?:version|release|build|firmware|\bver|\bv|==|>=)\W{0,4}$").search(_before(match, 14))
-    return all(int(part) < 256 for part in match[0].split(".")) and not is_version
-
-
-def _is_internal_host(match: re.Match[str]) -> bool:
-    labels = match[0].lower().split(".")
-    zones = ("internal", "intranet", "corp", "lan", "local", "localdomain")
-    public_ending = labels[-1] in ("com", "net", "org", "io", "dev", "cloud", "edu", "gov", "de", "uk")
-    in_zone = labels[-1] in zones or labels[-2:] == ["home", "arpa"]
-    if not in_zone and not (public_ending and any(label in zones[:3] for label in labels[:-2])):
-        return False
-    before = _before(match, 12)
-    if labels[-2:] in (["docker", "internal"], ["google", "internal"], ["containers", "internal"]):
-        return False  # the same on every machine, so it reveals nothing
-    if before.endswith(("//", "@")):
-        return True
-    in_code = regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(before)
-    in_code = in_code or regex(r"\(| import").match(_after(match))
-    is_name = (
-        labels[0] in PACKAGE_ROOTS or "settings" in labels or regex(r"\.[A-Z][a-z]|[a-z][A-Z]|file\.").search(match[0])
-    )
-    return not (in_code or is_name or (labels[0] in CODE_OBJECTS and (len(labels) == 2 or labels[-1] == "local")))
-
-
-def _is_email(match: re.Match[str]) -> bool:
-    user, _, domain = match[0].lower().rpartition("@")
-    in_url = regex(r"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)$").search(_before(match, 300))
-    is_remote = user == "git" or regex(r"\(|:[\w~/]").match(_after(match)) or regex(r"v?\d+\.\d+\.").match(domain)
-    return not in_url and not is_remote and domain.rpartition(".")[2] not in FILE_ENDINGS
-
-
 # fmt: off
-SECRET_RULES: tuple[Rule, ...] = (
+SHAPE_RULES: tuple[Rule, ...] = (
     # Keys, whole or cut short.
     ("private-key", "begin", KEY_HEADER + r"(?s:(?!----).){1,20000}-----? ?END [A-Z0-9 ]{1,60}-?----", _is_key_block),
     ("private-key", "begin", KEY_HEADER + r"""(?:(?:[\s>"',]|\\[nr]){0,80}(?:[A-Z][\w-]{3,12}: [^\n\\]{1,80}"""
@@ -1776,14 +1936,14 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("brevo-key", "keysib-", r"xkeysib-[\w-]{40,}", None),
     ("buildkite-token", "bkua_", r"bkua_[a-z0-9]{30,}", None),
     ("circleci-token", "ccip", r"CCIP(?:AT|RJ)_\w{30,}", None),
-    ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _looks_secret),
+    ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _is_no_name),
     ("databricks-token", "dapi", r"dapi[0-9a-f]{32}(?:-\d)?", None),
     ("digitalocean-token", "_v1_", r"do[opr]_v1_[A-Za-z0-9]{40,}", None),
-    ("discord-token", ".", r"[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _looks_secret),
+    ("discord-token", ".", r"[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _is_no_name),
     ("docker-token", "dckr_", r"dckr_[po]at_[\w-]{20,}", None),
     ("doppler-token", "dp.", r"dp\.(?:pt|st|sa|ct)\.[\w.-]{30,}", None),
     ("dropbox-token", "sl.", r"sl\.(?:u\.)?[\w-]{100,}", None),
-    ("facebook-token", "eaa", r"EAA[A-Za-z0-9]{60,}", _is_generated),
+    ("facebook-token", "eaa", r"EAA[A-Za-z0-9]{60,}", _starts_a_token),
     ("figma-token", "figd_", r"figd_[\w-]{30,}", None),
     ("fly-token", "fo1_ fm2_", r"f(?:o1|m2)_[\w+/=-]{40,}", None),
     ("github-token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_[A-Za-z0-9]{20,}", None),
@@ -1808,7 +1968,7 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("npm-token", "npm_", r"npm_[A-Za-z0-9]{30,}", None),
     ("nuget-key", "oy2", r"\boy2[a-z0-9]{43}\b", None),
     ("nvidia-key", "nvapi-", r"nvapi-[\w-]{40,}", None),
-    ("openai-key", "sk-", r"sk-[\w-]{20,}", _is_generated),
+    ("openai-key", "sk-", r"sk-[\w-]{20,}", _starts_a_token),
     ("perplexity-key", "pplx-", r"pplx-[A-Za-z0-9]{40,}", None),
     ("pinecone-key", "pcsk_", r"pcsk_\w{40,}", None),
     ("planetscale-token", "pscale_", r"pscale_(?:tkn|pw|oauth)_[\w.=-]{30,}", None),
@@ -1816,12 +1976,12 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("pulumi-token", "pul-", r"pul-[0-9a-f]{40}", None),
     ("pypi-token", "pypi-ag", r"pypi-Ag[\w-]{30,}", None),
     ("replicate-token", "r8_", r"r8_[A-Za-z0-9]{30,}", None),
-    ("resend-key", "re_", r"\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b", _looks_secret),
+    ("resend-key", "re_", r"\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b", _is_no_name),
     ("rubygems-key", "rubygems_", r"rubygems_[0-9a-f]{40,}", None),
     ("sendgrid-key", "sg.", r"SG\.[\w-]{16,40}\.[\w-]{16,}", None),
     ("sentry-token", "sntry", r"sntry[su]_[\w+/=]{30,}", None),
     ("shopify-token", "shpat_ shpca_ shppa_ shpss_", r"shp(?:at|ca|pa|ss)_[A-Za-z0-9]{30,}", None),
-    ("slack-token", "xox xapp-", r"x(?:ox[a-z]|app)[.-][\w.-]{9,}\w", _looks_secret),
+    ("slack-token", "xox xapp-", r"x(?:ox[a-z]|app)[.-][\w.-]{9,}\w", _is_no_name),
     ("sonar-token", "sqp_ squ_ sqa_", r"sq[pua]_[0-9a-f]{40}", None),
     ("square-token", "sq0", r"sq0(?:atp|csp)-[\w-]{20,}", None),
     ("stripe-key", "k_live_ k_test_ whsec_", r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{16,}", None),
@@ -1836,56 +1996,228 @@ SECRET_RULES: tuple[Rule, ...] = (
     ("jwt", "eyj", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*\w){0,3}", None),
     ("webhook", "hook", r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
         r"|office\.com/webhook(?:b2)?|hooks\.zapier\.com/hooks/catch)/(?P<v>[\w/@-]{12,})", None),
-    # Credentials known by what stands around them.
+    ("url-token", "://", r"://(?P<v>[\w-]{20,200}):?(?:x-oauth-basic)?@", _is_no_name),
+)
+# fmt: on
+
+
+def _is_literal(match: re.Match[str]) -> bool:
+    return not is_stand_in(_value(match))
+
+
+def _is_argument(match: re.Match[str]) -> bool:
+    """Not `PASSWORD` in a usage line, nor a pair of ports or user numbers."""
+    return _is_literal(match) and not regex(r"[A-Z_]+|\d+:\d+|\d{3,4}").fullmatch(_value(match))
+
+
+def _name_of(match: re.Match[str]) -> str:
+    """The whole of the name whose end is the first group."""
+    text = match.string[max(match.start(1) - 40, 0) : match.end(1)]
+    return text[len(text.rstrip(NAME_CHARACTERS)) :]
+
+
+@functools.lru_cache(1000)
+def _is_credentials_name(name: str) -> bool:
+    """Beyond doubt. `secret`, `token` or `key` alone may also be a cluster's object, a parser's word or a column."""
+    *_, before, word = ["", "", *name_words(name)]
+    is_variable = name.isupper() and "_" in name and word in ("pass", "secret", "token")
+    is_owned = any(_owner(before, word, ending) in TOKEN_OF for ending in ("secret", "token", "key"))
+    return is_variable or is_owned or word == "pwd" or cue_strength(before, word) == PASSWORD
+
+
+@functools.lru_cache(1000)
+def _is_code(value: str) -> bool:
+    """A call, a subscript, a type, an attribute, or a name of several words or of a credential."""
+    if regex(r"[A-Za-z_][\w.:>-]*(?:[(\[{]|<[A-Z])|[(\[{]").match(value):
+        return look_of(value) < GENERATED
+    is_compound = regex(r"[A-Za-z]+(?:(?:[._]|->|::)[A-Za-z]\w*)+|[A-Za-z][a-z]+(?:[A-Z][a-z]*)+").fullmatch(value)
+    return bool(is_compound or _names_a_credential(value)) and look_of(value) < GENERATED
+
+
+def _names_a_credential(value: str, least_strength: int = VAGUE) -> bool:
+    """As `token2` or `Auth0Provider`, and unlike `secret123`."""
+    return any(cue_strength("", word) >= least_strength for word in name_words(value)) and not value[-2:].isdigit()
+
+
+def _is_named(match: re.Match[str]) -> bool:
+    return _is_credentials_name(_name_of(match)) and _is_literal(match)
+
+
+def _is_assigned(match: re.Match[str]) -> bool:
+    """Whether `name = value` is a setting. In code or in a sentence, a word after such a name is no secret."""
+    value, sign = _value(match), match[2]
+    is_count = value.isdigit() and match[1] == "TOKEN"
+    if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
+        return False
+    if match.lastgroup not in ("bare", "ticked"):
+        is_label = " " in value and _names_a_credential(value)
+        return not is_label and not regex(r"\s*[,:+)\]]").match(value)
+    if sign == "=" and _name_of(match).isupper():  # a shell has no attributes, and marks its variables
+        return not regex(r"\w+\(").match(value)
+    if _is_code(value):
+        return False
+    rest = match.string[_value_span(match)[1] : match.end() + 20]
+    if sign == "=":
+        return not rest.startswith((",", ")")) or look_of(value) >= CHOSEN
+    is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
+    return look_of(value) >= CHOSEN or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
+
+
+def _is_flags_value(match: re.Match[str]) -> bool:
+    in_sentence = match.lastgroup == "bare" and _value(match).endswith(("s", "ed")) and _value(match).isalpha()
+    return _is_named(match) and _is_argument(match) and not in_sentence
+
+
+# fmt: off
+SLOT_RULES: tuple[Rule, ...] = (
+    # Beside a user's name.
     ("url-password", "://",
         r"""://[^\s/:@"'<]{0,200}:(?!\d+[/?#])(?P<v>[^\s"]{1,200}?)@(?=[\w\[<$][^\s/@]{0,200}(?:[\s/]|$))""",
         _is_literal),
-    ("url-token", "://", r"://(?P<v>[\w-]{20,200}):?(?:x-oauth-basic)?@", _looks_secret),
-    ("url-password", "@tcp(", r"\w:(?P<v>[^\s:@]{1,200})@tcp\(", _is_literal),
-    ("url-signature", "sig= signature= credential= token= key= code=",
-        r"(?i)[?&;](?:[\w-]{0,20}signature|sig|x-(?:amz|goog)-credential|token|key|code)=(?P<v>[\w%+/=.~-]{7,}[\w=])",
-        _looks_secret),
-    ("authorization", "authorization", r"""(?i)authorization\\?["']?\]?[ \t]{0,9}[:=,][ \t]{0,9}\\?["']?"""
-        r"((?:bearer|basic|token|digest|negotiate|ntlm|apikey|key|bot|ssws) +)?(?P<v>[\w+/=.~:-]{3,}[\w=])",
-        _is_header_value),
-    ("authorization", "bearer", r"(?i)\bbearer +(?P<v>[\w+/=.~-]{15,}[\w=])", _looks_secret),
-    ("cookie", "cookie", r"""(?i)(?:cookie["']?:|--cookie )[ \t]{0,9}["']?(?!samesite|path|domain|max-age)"""
-        r"""[\w.-]{1,80}=(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_literal),
-    ("password", "curl wget http", r""" (?:-[uUa]|--(?:proxy-)?user|--auth)[ =]?["']?[^\s:"']{1,100}:"""
-        r"""(?P<bare>[^\s"'`]{1,200})""", _is_client_login),
-    ("password", "mysql mariadb", r"(?:mysql|mariadb)[^\n]{0,200}? -p" + VALUE, _is_flag_value),
-    ("password", "pass:", r"-pass(?:in|out|word)? pass:" + VALUE, _is_literal),
+    ("url-password", "@tcp(", r"\w:(?P<v>[^\s:]{1,200})@tcp\(", _is_literal),
+    ("password", "curl wget http", r"""\b(?:curl(?:\.exe)?|wget|https?)(?: (?:[^\n]|\\\n){0,200}?)? """
+        r"""(?:-[a-zA-Z]{0,3}[uUa]|--(?:proxy-)?user|--auth)[ =]?["']?[^\s:"']{1,100}:(?P<bare>[^\s"'`]{1,200})""",
+        _is_argument),
     ("password", "machine", r"\bmachine \S{1,200}\s{1,9}login \S{1,200}\s{1,9}password " + VALUE, _is_literal),
-    ("password", "sshpass login redis-cli mongo sqlcmd", r"(?:(?:sshpass|(?:docker|podman|az|oc|registry) login|mongo)"
-        r"[^\n]{0,200}? -p|redis-cli[^\n]{0,200}? -a|sqlcmd[^\n]{0,200}? -P) ?" + VALUE, _is_flag_value),
-    ("password", "securestring", r"(?i)ConvertTo-SecureString (?:-String )?" + VALUE, _is_flag_value),
-    ("password", "identified password",
-        r"(?i)(?:identified (?:with \w{1,40} )?by|(?:with|login|encrypted|set|(?:role|user) \S{1,64}) password)"
-        rf" +(?:{QUOTED})", _is_literal),
-    ("secret", "-pass -secret -token -api -key -storepass", r"(?i)(?<![\w-])--?(?:[a-z]{1,12}-){0,3}(?:password|passwd|"
-        r"passphrase|(?:store|key)?pass|secret|token|(?:api|access|secret|account)-?key)[ =]" + VALUE, _is_flag_value),
-    ("secret", KEYWORD_HINTS, rf"""(?i)({KEYWORD})(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::=|=>|=|:(?!:)|：)(?:\*\*)?"""
-        rf"[ \t]{{0,40}})(?:(?:str|string) = )?(?:[br](?=[\"']))?{VALUE}", _is_assigned_secret),
-    ("secret", KEYWORD_HINTS, r"(?i)(?:password|secret|api_?key):[ \t]*[|>]-?\n[ \t]+(?P<v>\S+)", _is_literal),
-    ("password", "password secret", r"""(?i)(?:\.(?:set|with)?(?:password|(?:client)?secret)\(|(?:define|put|"""
-        rf"""set(?:property|env)?)\(["'][\w.]{{0,40}}(?:password|secret)["'], ?)(?:{QUOTED})\)""", _is_literal),
-    ("secret", "value", r"""(?i)(?:password|passwd|secret|token|(?:api|access|secret)[_.-]?key)["']?(?:</name>|,)?"""
-        r"""\s{1,40}["'<]?value["']?(?:[ ]?[=:][ ]?["']?|>)(?P<v>[^\s"'<]{1,4000})""", _is_literal),
-    ("secret", "</", r"(?i)<[\w:.-]{0,40}(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|secret|private)"
-        r"[_-]?key)(?: [^<>\n]{0,200})?>\s{0,40}(?:<!\[CDATA\[)?(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</",
+    # After a program's own word for a password.
+    ("password", "mysql mariadb sshpass login mongo redis-cli sqlcmd pass: identified securestring",
+        r"(?:(?:mysql|mariadb)[^\n]{0,200}? -p|(?:sshpass|(?:docker|podman|az|oc|registry) login|mongo)"
+        r"[^\n]{0,200}? -p ?|redis-cli[^\n]{0,200}? -a ?|sqlcmd[^\n]{0,200}? -P ?|-pass(?:in|out|word)? pass:"
+        r"|IDENTIFIED BY |(?i:ConvertTo-SecureString (?:-String )?))" + VALUE, _is_argument),
+    ("password", "identified pass", r"(?i)(?:identified (?:with \w{1,40} )?by|pass(?:word|phrase)"
+        rf"(?:(?: (?:for|of|on|to)(?: \w{{1,20}}){{1,4}}?)? (?:is|was))?) +(?![\"'] )(?:{QUOTED})(?!\w)", _is_literal),
+    ("password", "pass pin", r"(?i)\b(?:pass(?:word|code)|pin)(?: is| was|:) (?P<v>\d{4,12})(?![\w/]|\.\d)", None),
+    ("authorization", "authorization", r"""(?i)authorization\W{1,12}(?:[a-z-]{3,12} +)?(?P<v>[\w+/=.~:-]{3,}[\w=])""",
+        _is_no_name),
+    ("cookie", "cookie", r"""(?i)cookie[^\n]{0,200}?(?:session|sess|sid|auth|token)[\w.-]{0,20}=(?P<v>[^\s;"'`]+)""",
         _is_literal),
-    ("secret", "pass secret token key pin",
-        r"(?i)\b(pass(?:word|phrase|code)|secret|token|(?:api|access|secret|license) key|pin)"
-        r"(?: (?:for|of|to|on)(?: \S{1,40}){1,4}?)? (?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? "
-        + VALUE, _is_told_secret),
-    ("secret", "pass secret token key",
-        r"(?i)(?:password|passphrase|[ _]api[ _]key:?|_secret|_token|_access_key|requirepass)(?: to| +\|)?"
-        r"[ \t]{1,9}" + VALUE, _looks_secret),
-    ("password", "密码 密碼 パスワード 비밀번호 пароль contraseña",
-        r"(?:密码|密碼|パスワード|비밀번호|[Пп]ароль|[Cc]ontraseña) ?(?:[:：=是为は는]|es) ?(?P<v>[!-~]{6,200})",
-        _looks_secret),
-    # Addresses that map a private network or name a person.
-    ("email", "@", r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![\w-])", _is_email),
+    # After a credential's name: as a setting, a flag, an argument, half of a pair or an element.
+    ("secret", NAME_HINTS, rf"""({NAME_END})(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::[=-]|=>|=|:(?!:)|：)(?:\*\*)?"""
+        rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:[brN](?=[\"']))?{VALUE}", _is_assigned),
+    ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}({NAME_END}) {VALUE}",
+        _is_flags_value),
+    ("secret", NAME_HINTS, rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?({NAME_END})"""
+        rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
+    ("secret", "value", rf"""({NAME_END})["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
+        r"""(?P<v>[^\s"'<]{1,4000})""", _is_named),
+    ("secret", "</", rf"<[\w:.-]{{0,40}}({NAME_END})(?: [^<>\n]{{0,200}})?>\s{{0,40}}(?:<!\[CDATA\[)?"
+        r"(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named),
+)
+# fmt: on
+
+
+def _is_own_name(value: str) -> bool:
+    """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
+    if look_of(value) >= HASH:
+        return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS and not value.isalnum()
+    return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
+
+
+def _is_cued(match: re.Match[str]) -> bool:
+    start, end = _value_span(match)
+    is_token = end - start > 18 and regex(PREFIXED_TOKEN).fullmatch(_value(match))  # of a provider that no rule names
+    return is_cued(match.string, start, end, bool(is_token)) and not _is_own_name(_value(match))
+
+
+def _is_cued_by_its_name(match: re.Match[str]) -> bool:
+    name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
+    return bool(name and demands_of(name[0]).enough <= HASH and _is_no_name(match) and _is_cued(match))
+
+
+def _when_no_name(check: Check | None) -> Check:
+    return lambda match: _is_no_name(match) and (check is None or check(match))
+
+
+CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", RUN, _is_cued))
+# Scrubbing a file cannot be undone, so it takes only these. What else the others find is masked in output.
+SURE_RULES: tuple[Rule, ...] = (
+    *SHAPE_RULES,
+    *((kind, hints, pattern, _when_no_name(check)) for kind, hints, pattern, check in SLOT_RULES),
+    ("secret", f"{NAME_HINTS} credential", RUN, _is_cued_by_its_name),
+)
+
+
+# ==================================================================================================
+# Formats: Addresses
+# ==================================================================================================
+# What maps a private network or names a person.
+
+ADDRESS_KINDS = ("email", "private-ip", "internal-host")
+# The same for everyone, so they identify nobody: whole ranges, and the defaults of emulators, Docker and Kubernetes.
+PUBLIC_NUMBERS = frozenset(
+    "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 10.0.2.2 10.0.2.3 10.0.2.15 172.17.0.1 172.17.0.0/16 10.96.0.1 "
+    "10.96.0.10 10.96.0.0/12 10.244.0.0/16 192.168.49.2".split()
+)
+PUBLIC_HOST = (
+    r".*\.(?:docker|google|containers|minikube)\.internal|(?:ec2|compute)\.internal|localhost\.localdomain"
+    r"|(?:(?:kubernetes\.default\.|kube-dns\.kube-system\.)?svc\.)?cluster\.local"
+)
+PUBLIC_EMAIL = r"(?:git|no-?reply|do-?not-?reply)@.*|.*[@.]example\.(?:com|net|org)"
+PRIVATE_ZONES = ("internal", "intranet", "corp", "lan", "local", "localdomain")
+# Beside the countries'. With any other ending, `a@b.c` is more likely a package, a file or a product of matrices.
+DOMAIN_ENDINGS = frozenset(
+    "com net org edu gov mil int info biz name pro mobi asia app dev cloud tech xyz online site shop store email "
+    "agency digital systems solutions software studio team group company consulting network media global services "
+    "health bank law design works example test invalid".split()
+).union(PRIVATE_ZONES)
+FILE_ENDINGS = ("js", "ts", "md", "py", "rb", "go", "gz")
+PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
+CODE_OBJECTS = frozenset(
+    "cls threading gevent eventlet asgiref werkzeug django env settings config configs compose docker-compose "
+    "storage chrome browser window res req ctx app options opts args props rc jail module exports process "
+    "context state claude agents time date".split()
+)
+
+
+def _is_address(match: re.Match[str]) -> bool:
+    label = r"(?i)(?:version|release|build|firmware|section|clause|sdk|oracle(?: client| database)?|\bver|\bv|==|>=)"
+    is_version = regex(label + r"\W{0,4}$").search(_before(match, 20))
+    return all(int(part) < 256 for part in match[0].split(".")) and not is_version
+
+
+def _is_private_ip(match: re.Match[str]) -> bool:
+    with_range = match[0] + regex(r"[^/\d]").split(_after(match, 4))[0]
+    return _is_address(match) and PUBLIC_NUMBERS.isdisjoint([match[0], with_range])
+
+
+def _is_internal_host(match: re.Match[str]) -> bool:
+    labels = match[0].lower().split(".")
+    public_ending = labels[-1] in ("com", "net", "org", "io", "dev", "cloud", "edu", "gov", "de", "uk")
+    in_zone = labels[-1] in PRIVATE_ZONES or labels[-2:] == ["home", "arpa"]
+    if not in_zone and not (public_ending and any(label in PRIVATE_ZONES[:3] for label in labels[:-2])):
+        return False
+    if regex(PUBLIC_HOST).fullmatch(match[0].lower()):
+        return False
+    before = _before(match, 12)
+    if before.endswith(("//", "@")):
+        return True
+    in_code = regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(before)
+    in_code = in_code or regex(r"\(|`? (?:import|package|module|namespace|flag|property|field)\b").match(_after(match))
+    is_name = (
+        labels[0] in PACKAGE_ROOTS or "settings" in labels or regex(r"\.[A-Z][a-z]|[a-z][A-Z]|file\.").search(match[0])
+    )
+    return not (in_code or is_name or (labels[0] in CODE_OBJECTS and (len(labels) == 2 or labels[-1] == "local")))
+
+
+def _is_email(match: re.Match[str]) -> bool:
+    user, _, domain = match[0].lower().rpartition("@")
+    ending = domain.rpartition(".")[2]
+    is_domain = ending in DOMAIN_ENDINGS or ((len(ending) == 2 or "." in user) and ending not in FILE_ENDINGS)
+    before = _before(match, 300)
+    in_url = "://" in before and regex(r"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)$").search(before)
+    is_login = ending in PRIVATE_ZONES and regex(r"\b(?:ssh|sftp|mosh) (?:-\S+ (?:\S+ )?)*$").search(before[-70:])
+    is_remote = in_url or is_login or regex(r"\(|:[\w~/]").match(_after(match)) or regex(r"v?\d+\.\d+\.").match(domain)
+    return is_domain and not is_remote
+
+
+def _is_someones_email(match: re.Match[str]) -> bool:
+    return _is_email(match) and not regex(PUBLIC_EMAIL).fullmatch(match[0].lower())
+
+
+EMAIL = r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![\w-])"
+# fmt: off
+ADDRESS_RULES: tuple[Rule, ...] = (
+    ("email", "@", EMAIL, _is_someones_email),
     ("private-ip", "10. 172. 192.168.", r"(?<![\w.])(?:10\.\d{1,3}|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
         r"\.\d{1,3}\.\d{1,3}(?!\w|\.\d)", _is_private_ip),
     ("private-ip", "fd", r"fd(?<![\w:]fd)[0-9a-f]{2}:[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){1,6}(?<=\w)(?![\w:])", None),
@@ -1893,6 +2225,45 @@ SECRET_RULES: tuple[Rule, ...] = (
         r"(?<![\w.-])[A-Za-z0-9][A-Za-z0-9-]{0,62}(?:\.[A-Za-z0-9-]{1,63}){1,9}(?![\w-]|\.\w)", _is_internal_host),
 )
 # fmt: on
+SECRET_RULES = CREDENTIAL_RULES + ADDRESS_RULES
+
+
+def is_listed(address: str, entries: Iterable[str]) -> bool:
+    """Whether any entry of `keepAddresses` takes it in. Only a pattern with @ takes in an email address."""
+    import fnmatch
+
+    for entry in entries:
+        if "/" in entry:
+            import ipaddress
+
+            with contextlib.suppress(ValueError):
+                if ipaddress.ip_address(address) in ipaddress.ip_network(entry, strict=False):
+                    return True
+        elif ("@" in entry) == ("@" in address) and fnmatch.fnmatchcase(address.lower(), entry.lower()):
+            return True
+    return False
+
+
+def as_address_pattern(entry: object) -> str:
+    fault = ValueError(
+        f'must list patterns such as "*.corp.example", "10.0.0.0/8" or "*@example.org" (got {in_quotes(entry)})'
+    )
+    if not isinstance(entry, str) or len(entry.replace(",", " ").split()) != 1:
+        raise fault
+    if "/" in entry:
+        import ipaddress
+
+        try:
+            ipaddress.ip_network(entry.strip(), strict=False)
+        except ValueError:
+            raise fault from None
+    return entry.strip()
+
+
+# ==================================================================================================
+# Formats: Identifiers
+# ==================================================================================================
+# What `export` removes as well.
 
 
 def _is_card(match: re.Match[str]) -> bool:
@@ -1932,6 +2303,7 @@ def _is_public_ip(match: re.Match[str]) -> bool:
 
 # fmt: off
 PERSONAL_RULES: tuple[Rule, ...] = (
+    ("email", "@", EMAIL, lambda match: _is_email(match) and not match[0].startswith("git@")),
     ("card", "", r"(?<![\w.-])(?:\d{13,16}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})(?![\w-]|\.\d)", _is_card),
     ("ssn", "-", r"(?<![\w-])(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}(?![\w-])", _is_not_reference),
     ("phone", "+", r"(?<![\w+.:])\+[1-9](?:[ .()-]{0,2}\d){7,14}(?!\w)", _is_phone),
@@ -1942,11 +2314,6 @@ PERSONAL_RULES: tuple[Rule, ...] = (
     ("ip", ":", r"(?<![\w:])[23][0-9a-f]{3}:[0-9a-f]{1,4}:(?:[0-9a-f]{0,4}:){1,5}[0-9a-f]{1,4}(?![\w:])", None),
 )
 # fmt: on
-
-
-ADDRESS_KINDS = ("email", "private-ip", "internal-host")
-# Scrubbing a file cannot be undone, so it takes only these. An address that a person typed is masked in output.
-CREDENTIAL_RULES = tuple(rule for rule in SECRET_RULES if rule[0] not in ADDRESS_KINDS)
 
 
 # ==================================================================================================
@@ -1965,9 +2332,10 @@ class Finding(NamedTuple):
 class Redactor:
     """Replaces each value that a rule finds with `<redacted:kind>`."""
 
-    def __init__(self, rules: Sequence[Rule], is_own_email: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(self, rules: Sequence[Rule], is_kept: Callable[[str], bool] = lambda _: False) -> None:
+        """`is_kept` is asked of addresses alone."""
         self.rules = rules
-        self.is_own_email = is_own_email
+        self.is_kept = is_kept
         self._plain_words: set[str] = set()
         self._known_clean: set[str] = set()  # one write meets the same text several times
 
@@ -2050,7 +2418,10 @@ class Redactor:
                 end = max(end, earlier_end)
                 number = min(number, earlier_number)
             merged.append((start, end, number))
-        return [Finding(start, end, self.rules[number][0]) for start, end, number in merged]
+        findings = [Finding(start, end, self.rules[number][0]) for start, end, number in merged]
+        return [
+            each for each in findings if not (each.kind in ADDRESS_KINDS and self.is_kept(text[each.start : each.end]))
+        ]
 
     @functools.cached_property
     def _rules_by_hint(self) -> dict[str, list[int]]:
@@ -2084,7 +2455,7 @@ class Redactor:
 
     def _spans(self, number: int, text: str) -> Iterator[tuple[int, int, int]]:
         """Start, end and `number` for each value that one rule finds."""
-        kind, _, pattern, check = self.rules[number]
+        _, _, pattern, check = self.rules[number]
         search = regex("(?a)" + pattern).search  # ASCII, so a token next to Chinese text has a boundary
         match = search(text)
         while match:
@@ -2093,11 +2464,15 @@ class Redactor:
             if _is_in_placeholder(text, start):
                 pass
             elif start < end and (check is None or check(match)):
-                if not (kind == "email" and self.is_own_email(match[0])):
-                    yield start, end, number
-            elif match.lastgroup and end - start < 200:
+                yield start, end, number
+            elif match.lastgroup not in (None, "run") and end - start < 200:
                 resume = start  # what is not a secret may contain one, as in `token=f(password="x")`
             match = search(text, max(resume, match.start() + 1))
+
+
+@functools.cache
+def sure_credentials() -> Redactor:
+    return Redactor(SURE_RULES)
 
 
 def _is_in_placeholder(text: str, position: int) -> bool:
@@ -2115,6 +2490,20 @@ def _replaced(text: str, findings: Iterable[Finding]) -> str:
         pieces += [text[position:start], f"<redacted:{kind}>"]
         position = end
     return "".join(pieces) + text[position:]
+
+
+def is_masking_of(shown: str, text: str) -> bool:
+    """Whether `shown` is `text` with none or more values replaced."""
+    first, *others = regex(r"<redacted:[a-z0-9-]+>").split(shown)
+    if not others or not text.startswith(first) or not text.endswith(others[-1]):
+        return shown == text
+    position = len(first)
+    for piece in others:
+        position = text.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True
 
 
 def placeholder_count(value: object) -> int:
@@ -5025,6 +5414,7 @@ class Workspace:
         if self.is_default and self.base_is_usual:
             self.handoffs = os.path.join(self.home, ".agents", "handoffs")
         self.limits = Limits()
+        self.kept_addresses: list[str] = []
         self.config_problems: list[str] = []
         self.config: Given | None = None  # the store's own file as it is, or None if it cannot be read
         for folder in unique([self.base, self.store]):
@@ -5076,18 +5466,19 @@ class Workspace:
         except (OSError, ParseError) as error:
             self.config_problems.append(f"{path}: {error}. Until it is mended, defaults apply and nothing decays")
             return None
-        names = {name.replace("_", ""): name for name in Limits._fields}
         for key, value in config.items():
-            name = names.get("".join(filter(str.isalnum, key.lower())))
-            if not name:
-                continue
             try:
-                self.limits = self.limits._replace(
-                    **{name: as_count(value, least=min(Limits._field_defaults[name], 1))}
-                )
+                self._set("".join(filter(str.isalnum, key.lower())), value)
             except ValueError as error:
                 self.config_problems.append(f"{path}: {key} {error}. Until it is mended, nothing decays")
         return config
+
+    def _set(self, key: str, value: object) -> None:
+        if key == "keepaddresses":
+            self.kept_addresses = list(map(as_address_pattern, as_list(value)))
+        for name, default in Limits._field_defaults.items():
+            if name.replace("_", "") == key:
+                self.limits = self.limits._replace(**{name: as_count(value, least=min(default, 1))})
 
 
 def explain(error: OSError, workspace: Workspace | None = None) -> str:
@@ -5400,11 +5791,15 @@ class TeamFolders:
 # ==================================================================================================
 
 RUN_FIX = "run `agent-memory doctor --fix`"
+MAY_HOLD_SECRET = "may hold a secret, which is masked when shown; if it is one, take it out by hand"
 NOT_UTF8 = "is not UTF-8, so it was read as cp1252 and may be garbled; save it as UTF-8"
 
 
 class Problem(NamedTuple):
-    """What is wrong with a file: it is unreadable, inaccessible or a copy, or has a bad value, encoding or secret."""
+    """What is wrong with a file: it is unreadable, inaccessible or a copy, or has a bad value, encoding or secret.
+
+    A `doubt` is a value that may be a secret.
+    """
 
     root: str
     path: str
@@ -5526,9 +5921,11 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoR
     if file.has_stray_bytes():
         faults.append(("encoding", NOT_UTF8))
     credentials = sorted(found.keys() - ADDRESS_KINDS)
-    if credentials:
+    if credentials and scrubbed(raw, path, sure_credentials()) != raw:
         advice = RUN_FIX if root == PERSONAL else "take it out by hand"
         faults.append(("secret", f"holds a secret ({', '.join(credentials)}); {advice}"))
+    elif credentials:
+        faults.append(("doubt", MAY_HOLD_SECRET))
     problems = [Problem(root, path, kind, message) for kind, message in faults]
     note = parsed.note if parsed.note.id == shown.id else parsed.note._replace(id=shown.id)
     if owner:
@@ -5837,8 +6234,10 @@ class IndexFile:
     A transaction is open from the start, so that one command sees one state.
     """
 
-    def __init__(self, path: str, busy_seconds: float = BUSY_SECONDS) -> None:
+    def __init__(self, path: str, busy_seconds: float = BUSY_SECONDS, kept_addresses: Sequence[str] = ()) -> None:
+        """It holds masked text, so an index that was made with other `kept_addresses` is not this one."""
         self.db = sqlite3.connect(path, timeout=busy_seconds, isolation_level=None)
+        self._version = INDEX_VERSION ^ crc32(" ".join(kept_addresses).encode("utf-8", "replace")) >> 2 << 1
         self.on_disk = path != IN_MEMORY
         self.has_fts = False
         self._unwritten_words: dict[int, Searchable] = {}  # FTS5 is several times faster in one run
@@ -5851,7 +6250,7 @@ class IndexFile:
         self.db.execute("BEGIN")
         version: int = self.db.execute("PRAGMA application_id").fetchone()[0]
         self.has_fts = bool(version & 1)
-        return version & ~1 == INDEX_VERSION
+        return version & ~1 == self._version
 
     def create(self) -> None:
         self.begin()
@@ -5867,7 +6266,7 @@ class IndexFile:
         self.db.execute("RELEASE full_text")
         with contextlib.suppress(sqlite3.Error):  # fewer, larger flushes keep a big build linear
             self.db.execute("INSERT INTO words(words, rank) VALUES ('hashsize', 16000000)")
-        self.db.execute(f"PRAGMA application_id = {INDEX_VERSION + self.has_fts}")
+        self.db.execute(f"PRAGMA application_id = {self._version + self.has_fts}")
 
     def copy_to(self, other: IndexFile) -> None:
         self.db.backup(other.db)
@@ -6473,6 +6872,7 @@ class Indexer:
         self.redact = redact
         self.searchable = searchable
         self.has_changed_notes = False
+        self._redact_name = Redactor(SURE_RULES + ADDRESS_RULES, redact.is_kept)  # a doubt must not hide a note
 
     def is_current(self, index: IndexFile, files: Mapping[Root, Stamps], is_kept: Callable[[str], bool]) -> bool:
         """A root that `is_kept` was not swept, and stays as the index has it."""
@@ -6529,13 +6929,13 @@ class Indexer:
 
     def _read_files(self, index: IndexFile, root: Root, paths: Sequence[str]) -> tuple[set[str], dict[str, Stored]]:
         """The ids that the files had or have, and the notes in them."""
-        are_clean = self.redact.is_clean(list(paths))
+        are_clean = self._redact_name.is_clean(list(paths))
         ids = set()
         files = []
         problems = []
         loaded = {}
         for path in paths:
-            shown = printable(path if are_clean else self.redact(path))
+            shown = printable(path if are_clean else self._redact_name(path))
             listed = path if shown == path else f"{shown}#{short_hash(path, 6)}"  # the index holds no secret
             ids.add(index.drop_file(root.name, listed))
             stamp = self.disk.stamp(root, path)  # first, so that no later edit hides behind it
@@ -6645,8 +7045,9 @@ class Library:
         self.teams = teams
         self.is_rehearsal = is_rehearsal
         self.store_fault: OSError | None = None  # why only team notes can be written
-        self.redact = Redactor(SECRET_RULES, OwnEmails(workspace, not is_rehearsal).holds)
-        self.credentials = Redactor(CREDENTIAL_RULES)
+        self._own_emails = OwnEmails(workspace, not is_rehearsal)
+        self.redact = Redactor(SECRET_RULES, self._is_kept)
+        self.credentials = sure_credentials()
         self.lock = Lock(workspace.path(".lock"))
         self.history = History(workspace)
         self.reads = ReadLog(workspace, self.lock, is_rehearsal)
@@ -6660,6 +7061,10 @@ class Library:
         self._roots: dict[str, Root] = {}
         self._refused: list[Problem] = []
         self._catalogue: Catalogue | None = None
+
+    def _is_kept(self, address: str) -> bool:
+        listed = self.workspace.kept_addresses
+        return bool(listed and is_listed(address, listed)) or ("@" in address and self._own_emails.holds(address))
 
     # Reading.
 
@@ -7072,7 +7477,9 @@ class Library:
         self, path: str, prepare: Callable[[IndexFile], bool], busy_seconds: float = BUSY_SECONDS
     ) -> IndexFile | None:
         with contextlib.ExitStack() as cleanup:
-            index = cleanup.enter_context(contextlib.closing(IndexFile(path, busy_seconds)))
+            index = cleanup.enter_context(
+                contextlib.closing(IndexFile(path, busy_seconds, self.workspace.kept_addresses))
+            )
             if not prepare(index):
                 return None
             cleanup.pop_all()
@@ -7089,7 +7496,7 @@ class Library:
         return is_this_releases
 
     def _copy_and_catch_up(self, index: IndexFile) -> bool:
-        with contextlib.closing(IndexFile(self.index_path)) as source:
+        with contextlib.closing(IndexFile(self.index_path, BUSY_SECONDS, self.workspace.kept_addresses)) as source:
             if source.begin():
                 source.copy_to(index)
         return self._resume(index)
@@ -7146,11 +7553,14 @@ class Library:
                     self._rescue(card._replace(ref=NoteRef(root.name, card.ref.id)))
 
     def _rescue(self, card: Card) -> None:
+        """The old index may have masked other values than a new one will, and that is no edit."""
         now = None
         with contextlib.suppress(OSError, AgentMemoryError):
-            now = self.open(card).card()
-        if not now or now.note.content_hash() != card.note.content_hash():
-            self._take_hand_edit(Edit(card, now))
+            now = self.open(card)
+        if now and now.note.type == card.note.type and is_masking_of(card.note.text(), now.note.text()):
+            return
+        if not now or now.shown.content_hash() != card.note.content_hash():
+            self._take_hand_edit(Edit(card, now.card() if now else None))
 
 
 # ==================================================================================================
@@ -9415,6 +9825,7 @@ command("index", reindex, render_index, "Rebuild the cache from the notes", grou
 # ==================================================================================================
 
 MAX_FAILED_RECORDS = 1000
+MAX_SHOWN_LINES = 20
 ONLY_ITS_REPOSITORY = 'a team note is of this repository alone; leave out scope, repos and --repo, or add "team": false'
 
 if TYPE_CHECKING:
@@ -9426,6 +9837,7 @@ if TYPE_CHECKING:
         created: bool
         changed: bool
         redacted: list[Redacted]
+        redactedLines: NotRequired[list[str]]  # as they were saved
 
     class Failed(TypedDict):
         id: str | None
@@ -9446,6 +9858,17 @@ def _backslash_warnings(note_id: str, text: str) -> list[str]:
     if "\b" in text or "\f" in text or (":\t" in text and regex(r"\b[A-Z]:\t[a-z]").search(text)):
         return [f"{note_id} holds a control character; if that was a backslash, write it again with \\\\ in the JSON"]
     return []
+
+
+def _lines_with_placeholders(note: Note) -> list[str]:
+    """A long line is shown from just before its first one."""
+    lines = [line for text in strings_in(list(data_of(note, PUBLIC_NAMES).values())) for line in text.split("\n")]
+    lines = unique(filter(is_redacted, lines))
+    shown = []
+    for line in lines[:MAX_SHOWN_LINES]:
+        start = max(line.index("<redacted:") - MAX_TITLE // 3, 0) if len(line) > MAX_TITLE else 0
+        shown.append("…" * bool(start) + Budget(MAX_TITLE).cut(line[start:]))
+    return shown + ([f"… and {len(lines) - len(shown)} more lines"] if len(lines) > len(shown) else [])
 
 
 def addresses_in(note: Note) -> list[str]:
@@ -9565,14 +9988,33 @@ class Batch:
         self._claims += [Claim(ref, target) for target in claims_of(patch.values) if target in claims_of(note)]
         self.created += [] if card else [ref]
         self.for_team += [ref] if team and is_changed else []
-        return {
+        entry: Written = {
             "id": note.id,
             "type": note.type,
-            **rooted(note),
+            "root": root_word(note.team),
             "created": not previous,
             "changed": is_changed,
             "redacted": redacted_rows(tally),
         }
+        if tally:
+            entry["redactedLines"] = _lines_with_placeholders(patch.values)
+            self.session.warnings += self._redaction_warnings(entry)
+        return entry
+
+    def _redaction_warnings(self, entry: Written) -> list[str]:
+        warnings = []
+        if not entry["changed"] and self.cause == "write":
+            warnings.append(
+                f"{entry['id']} is unchanged: if the new text differs from the saved one, redaction made the two the "
+                "same; say it without those values"
+            )
+        if any(row["kind"] in ADDRESS_KINDS for row in entry["redacted"]):
+            settings = self.session.workspace.path("config.json")
+            warnings.append(
+                'addresses were redacted. If a note has lost its meaning, reword it, as in "the primary"; or the user '
+                f"can list their own under keepAddresses in {settings}"
+            )
+        return warnings
 
     def _check(self, patch: Patch, faults: Mapping[str, str], is_new: bool) -> None:
         errors = unique(faults.values())
@@ -9645,7 +10087,7 @@ def batch_lines(written: Sequence[Written], failed: Sequence[Failed]) -> list[st
         line = f"{verb} {entry['id']} ({', '.join([entry['type'], *team_marks(entry)])})"
         if entry["redacted"]:
             line += f", redacted {kinds(entry['redacted'])}"
-        lines.append(line)
+        lines += [line, *map(quoted, entry.get("redactedLines", []))]
     for failure in failed:
         lines.append(f"not saved {failure['id'] or '(no id)'}: {'; '.join(failure['errors'])}")
     return lines
@@ -9763,6 +10205,8 @@ def _lookalike_warnings(catalogue: Catalogue, card: Card, is_thorough: bool) -> 
     if not found:
         return []
     other, likeness = found
+    if likeness == "the same content as" and is_redacted(card.note.text()):
+        return [f"{card.ref.id} has {likeness} {other}; if they differed, redaction made the two the same"]
     advice = f'if it replaces that note, write it again with "supersedes": "{other}"'
     return [f"{card.ref.id} has {likeness} {other}; {advice}"]
 
@@ -9896,12 +10340,12 @@ def inferred(text: str) -> Given:
 
 def title_from(redacted: str) -> str:
     sentence = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(redacted.strip()[:1000], maxsplit=1)[0]
-    return shorten(sentence, TITLE_CHARS).rstrip(".")
+    return shorten(without_generated(sentence), TITLE_CHARS).rstrip(".")
 
 
 def _id_for_text(catalogue: Catalogue, title: str, text: str, home: RepoRef | None, team: bool) -> str:
     """An id made from the title. It is an existing note's only if that says the same, in the same place."""
-    note_id = plain_slug(title, 50)
+    note_id = plain_slug(without_generated(title), 50)
     taken = catalogue.find(note_id, team) or catalogue.find(note_id, not team)
     if not taken:
         return note_id
@@ -10355,7 +10799,7 @@ def confirm_notes(session: Session, cards: Sequence[Card], at: Iterable[str]) ->
 # ==================================================================================================
 # `verify --strict`, `--since` and `--format github`. They need no store, and no history but the merge base.
 
-FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret", "copy")
+FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret", "doubt", "copy")
 
 if TYPE_CHECKING:
 
@@ -13348,6 +13792,7 @@ def _id_for_key(key: str, redact: Redactor) -> str:
     clean = redact(key)
     if is_id(key) and clean == key:
         return key
+    clean = without_generated(clean)
     return f"{plain_slug(clean, 50).removesuffix('-' + short_hash(clean, 8))}-{short_hash(key, 10)}"
 
 
@@ -13378,7 +13823,7 @@ def keyed_record(library: Library, key: str, content: str) -> Json:
         "type": "fact",
         "scope": "global",
         "key": key,
-        "title": shorten(library.redact(key), MAX_TITLE),
+        "title": shorten(without_generated(library.redact(key)), MAX_TITLE),
         "body": content,
     }
 
@@ -16867,6 +17312,15 @@ def _store_checks(library: Library) -> list[HealthCheck]:
     ]
 
 
+def _other_doubts(library: Library) -> list[str]:
+    """The earlier versions and working state in which only a scan that may be wrong finds something."""
+    workspace = library.workspace
+    folders = (library.history.folder, workspace.handoffs, workspace.path("checkpoints"), workspace.path("progress"))
+    scan = Redactor(CREDENTIAL_RULES)
+    texts = ((path, read_text(path)) for folder in folders for path in files_under(folder))
+    return [f"{path}: {MAY_HOLD_SECRET}" for path, text in texts if scan.find(library.credentials(text))]
+
+
 def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
     problems = library.problems()
 
@@ -16887,6 +17341,7 @@ def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
         check("shown as written", described("encoding", "size"), "every note", is_advice=True),
         check("conflict copies", described("copy"), "none"),
         check("secrets", secrets, "none found"),
+        check("possible secrets", described("doubt") + _other_doubts(library), "none found", is_advice=True),
         check("index", drift, "matches the notes"),
         check("dangling edges", dangling, "none", is_advice=True),
     ]
@@ -17084,6 +17539,8 @@ if TYPE_CHECKING:
         allowed: list[str]
         redactionKinds: list[str]
         exportRedactionKinds: list[str]
+        keepAddresses: list[str]  # of the default store
+        engagementsKeepAddresses: dict[str, list[str]]  # where they differ
 
 
 def _imported_modules(source: bytes) -> list[str]:
@@ -17106,6 +17563,7 @@ def audit(session: Session) -> AuditReply:
     files = [target.path for target in targets if not target.is_optional]
     settings = unique(target.path for target in targets if target.is_optional and target.kind != "allow")
     rules = unique(target.path for target in targets if target.kind == "allow")
+    engagements = [Workspace(workspace.cwd, name) for name in list_folder(workspace.path("engagements"))]
     return {
         "version": __version__,
         "path": program_path(),
@@ -17141,6 +17599,12 @@ def audit(session: Session) -> AuditReply:
         "allowed": [*ALLOWED_COMMANDS, *ALLOWED_TOOLS],
         "redactionKinds": sorted({rule[0] for rule in SECRET_RULES}),
         "exportRedactionKinds": sorted({rule[0] for rule in PERSONAL_RULES}),
+        "keepAddresses": workspace.kept_addresses,
+        "engagementsKeepAddresses": {
+            each.engagement.name: each.kept_addresses
+            for each in engagements
+            if each.kept_addresses != workspace.kept_addresses
+        },
     }
 
 
@@ -17161,6 +17625,9 @@ def render_audit(reply: AuditReply) -> list[str]:
         lines += [f"  {path}" for path in paths or ["nothing on this machine"]]
     lines.append(f"Run unasked after setup --allow: {', '.join(reply['allowed'])}")
     lines.append(f"Redacted: {', '.join(reply['redactionKinds'])}")
+    lines.append(f"Not redacted, by keepAddresses: {', '.join(reply['keepAddresses']) or 'nothing'}")
+    for name, kept in reply["engagementsKeepAddresses"].items():
+        lines.append(f"  in the engagement {name}: {', '.join(kept) or 'nothing'}")
     lines.append(f"Also removed on export: {', '.join(reply['exportRedactionKinds'])}")
     return lines
 
@@ -17255,7 +17722,7 @@ def _run(session: Session, command: Command, arguments: Given, writes: bool) -> 
 def _file_warnings(session: Session) -> list[str]:
     """One line for many files with the same fault. `--json` names each, unless it is a mere value, as a vault has."""
     library = session.library
-    problems = library.problems()
+    problems = [problem for problem in library.problems() if problem.kind != "doubt"]  # `doctor` names those
     if len(problems) <= FEW_NAMES:
         return list(map(library.describe, problems))
     by_fault: dict[str, list[Problem]] = {}

@@ -96,7 +96,7 @@ class EveryCommand(Watched):
         steps = [
             ("setup", ["--hooks", "--mcp"]),
             ("init", []),
-            ("write", FROM_STDIN, note("a", body="See a.py:1 and https://example.com/x, or ask someone@example.com.")),
+            ("write", FROM_STDIN, note("a", body="See a.py:1 and https://example.com/x, or ask someone@acme.test.")),
             ("remember", ["Tabs, not spaces", "--id", "b"]),
             *((name, ["a"]) for name in ("recall", "search", "get", "history", "archive", "restore")),
             *((name, []) for name in ("tree", "list", "summary", "view", "verify", "compact", "index", "export")),
@@ -173,7 +173,7 @@ class UntrustedRepository(Case):
     def use_git(self, **options):
         """Reach every question that the program asks git, and return the handoff."""
         options = {"cwd": self.api, **options}
-        self.write(note("lost", captured_sha="1" * 40, body="Ask someone@example.com."), **options)
+        self.write(note("lost", captured_sha="1" * 40, body="Ask someone@acme.test."), **options)
         self.ok("handoff", "write", "--from-json", "-", stdin=THREAD, **options)
         self.ok("doctor", **options)
         self.cli("verify", "--since", "HEAD", **options)

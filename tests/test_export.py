@@ -75,12 +75,12 @@ class Export(Case):
         self.assertEqual([text for text, body in zip(NOT_IDENTIFIERS, bodies) if body not in kept], [])
 
     def test_identifiers_go_from_every_field_in_both_formats(self):
-        put(self.home / ".gitconfig", "[user]\n\temail = me@example.com\n")
+        put(self.home / ".gitconfig", "[user]\n\temail = me@acme.test\n")
         phone = "202-555-0143"
-        fields = {"title": f"Ring {phone}", "tags": [phone], "aliases": [phone], "source": "me@example.com"}
-        self.write(note("a", body=PADDING + "Write to me@example.com.", **fields))
+        fields = {"title": f"Ring {phone}", "tags": [phone], "aliases": [phone], "source": "me@acme.test"}
+        self.write(note("a", body=PADDING + "Write to me@acme.test.", **fields))
         self.ok("remember", f"Ring {phone} first. {PADDING}")
-        Server(self).call("store_memory", key="me@example.com", content=PADDING)
+        Server(self).call("store_memory", key="me@acme.test", content=PADDING)
         for format in ("nodes", "hub"):
             with self.subTest(format):
                 result = self.cli("export", "--format", format)

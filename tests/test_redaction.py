@@ -192,6 +192,8 @@ ANY_VALUE = rows(r"""
     machine example.com login ci password §
     X-Api-Key: §
     Cookie: session=§
+    CREATE USER app IDENTIFIED BY §;
+    os.environ.get("DB_PASSWORD", "§")
     """)
 # Here only the look of the value tells a credential from a word.
 CHOSEN_VALUE = rows(r"""
@@ -213,6 +215,14 @@ CHOSEN_VALUE = rows(r"""
     aws configure set aws_secret_access_key §
     数据库密码是§
     Passwort: §
+    Password (staging): §
+    Password:⏎```text⏎§⏎```
+    The password is “§”
+    | user | password |⏎|:--|:--|⏎| ci | none |⏎| app | § |
+    DB_PASSWORD_RO=§
+    : ${DB_PASSWORD:-§}
+    Use § as the password.
+    Mot de passe : §
     """)
 GENERATED_VALUE = rows(r"""
     Authorization: Bearer §
@@ -243,6 +253,19 @@ GENERATED_VALUE = rows(r"""
     client-key-data: §
     otpauth://totp/app?secret=§&issuer=acme
     vault login -token=§
+    Authorization: Api-Key §
+    The API key for staging is §
+    | service | token | owner |⏎| --- | --- | --- |⏎| ci | § | web |
+    <key>SigningKey</key>⏎<string>§</string>
+    signer = Signer(secret_of_the_day="§")
+    """)
+# Nothing here names a credential, so only a value that no person or hash function made goes.
+RANDOM_VALUE = rows(r"""
+    sync-tool -h mirror -u ci -P § --all
+    client.login("reports", "§")
+    echo '§' | sudo -S reboot
+    The admin account has § for now
+    INSERT INTO clients (name, token)⏎VALUES ('kiosk', '§');
     """)
 AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("x", "1234", "a&b=c9", "p;q,r7", "$ecr3t", "пароль1", "first.last")),
@@ -257,7 +280,7 @@ ADDRESSES = [
         for value in "db.internal db-1.prod.acme.internal wiki.corp nas.local printer.lan jenkins.corp.example.com "
         "orders.default.svc.cluster.local app.acme.internal config.prod.internal DC01.ACME.LOCAL".split()
     ),
-    *((value, "email") for value in "ops@example.com a.b+tag@mail.example.co.uk OPS@EXAMPLE.ORG".split()),
+    *((value, "email") for value in "ops@acme.test a.b+tag@mail.acme.co.uk OPS@ACME.EXAMPLE".split()),
 ]
 
 ORDINARY_NAMES = rows(r"""
@@ -312,6 +335,17 @@ ORDINARY_NAMES = rows(r"""
     http://localhost:3000?next=@home
     https://example.com/search?key=name&code=404&token=next
     https://example.com/errors?code=ERR_HTTP2_STREAM
+    10.0.0.0/8, 10.0.2.2 and 172.17.0.1
+    kubernetes.default.svc.cluster.local and metadata.google.internal
+    admin@example.com and noreply@github.com
+    Oracle client 10.2.0.4
+    The token refresh was fixed in ‹h40›
+    The login failed for request id ‹a20›
+    The customer is cus_‹a14›, and the message msg_‹a24›
+    The public key is ‹b43›=
+    Log in to watch https://video.example.com/watch?v=‹a11›
+    | key | commit |⏎|---|---|⏎| auth | ‹h40› |
+    The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
     token = request.headers.get("x")
@@ -351,6 +385,10 @@ ORDINARY_CODE = rows(r"""
     password: z.string().min(8),
     password: hashedPassword,
     password: string;
+    $password: String!
+    { authToken: token }
+    DB_PASSWORD=op://prod/db/password
+    imagePullSecret: registry
     password?: string
     accessToken: AccessToken
     credentials: "same-origin"
@@ -441,6 +479,9 @@ ORDINARY_PROSE = rows(r"""
     Private key: never leaves the device
     Secret: a Kubernetes object that holds sensitive data
     Token: short-lived
+    client_secret: never log it
+    Tests pass: 412/412
+    Design token: color-primary-500
     Auth: OAuth2 with PKCE
     Authorization: role-based, checked in middleware
     Authorization: Bearer tokens are checked at the gateway
@@ -519,6 +560,14 @@ class Secrets(Table):
         values = [made_up(shape, seed) for shape in ("‹a40›", "‹h32›") for seed in range(5)]
         self.assert_only_values_go((place, value) for place in GENERATED_VALUE for value in values)
 
+    def test_a_random_value_goes_near_a_login(self):
+        self.assert_only_values_go((place, made_up("‹a20›", seed)) for place in RANDOM_VALUE for seed in range(5))
+        self.assert_untouched(place.replace("§", value) for place in RANDOM_VALUE for value in ("walnut", "‹h7›"))
+
+    def test_a_token_of_an_unknown_provider_goes_by_its_prefix_and_length(self):
+        shapes = ("zorb_‹a32›", "zb_live_‹a20›", "zorb-v2-‹a40›", "ZRB_‹h32›")
+        self.assert_only_values_go((place, made_up(shape)) for place in TOKEN_SETTINGS for shape in shapes)
+
     def test_a_value_goes_whole_whatever_characters_it_holds(self):
         for case in AWKWARD_VALUES:
             with self.subTest(case):
@@ -575,13 +624,20 @@ class Properties(unittest.TestCase):
     def test_redacting_twice_changes_nothing(self):
         chance = random.Random(3)
         values = [*map(made_up, TOKENS.values()), *(value for value, _ in ADDRESSES), "walnut42", "<redacted:secret>"]
-        places = ANY_VALUE + CHOSEN_VALUE + GENERATED_VALUE + ORDINARY_CODE + ORDINARY_PROSE + TOKEN_SETTINGS
+        values += [made_up("‹a14›"), made_up("‹h32›")]
+        places = ANY_VALUE + CHOSEN_VALUE + GENERATED_VALUE + RANDOM_VALUE + TOKEN_SETTINGS
+        places += ORDINARY_CODE + ORDINARY_PROSE
         for _ in range(2000):
             pieces = [place.replace("§", chance.choice(values)) for place in chance.choices(places, k=3)]
             cut = [piece[chance.randrange(4) : chance.randint(len(piece) // 2, len(piece) * 2)] for piece in pieces]
             text = chance.choice(["", " ", "\n", "=", ":", '"', "@"]).join(cut)
             once = redact(text)
             self.assertEqual(redact(once), once, text)
+
+    def test_a_long_list_under_one_label_is_scanned_to_its_end(self):
+        for joint in ("\n", " ", ", ", " | "):
+            once = redact("Passwords:" + "".join(joint + made_up("‹a14›", seed) for seed in range(300)))
+            self.assertEqual((redact(once), "<redacted:" in once), (once, True))
 
     def test_a_token_goes_whatever_stands_before_it(self):
         token = made_up(TOKENS["github"])

@@ -247,19 +247,17 @@ class TypedByHand(Secrets):
 
 class OwnAddress(Case):
     def test_the_git_identity_is_kept_and_other_addresses_go(self):
-        put(self.home / ".gitconfig", "[user]\n\temail = me@example.com\n")
-        self.write(note("a", body="Commit as Me@Example.com, not as you@example.com or some@example.com."))
-        self.assertEqual(
-            self.node("a")["body"], "Commit as Me@Example.com, not as <redacted:email> or <redacted:email>."
-        )
+        put(self.home / ".gitconfig", "[user]\n\temail = me@acme.test\n")
+        self.write(note("a", body="Commit as Me@Acme.test, not as you@acme.test or some@acme.test."))
+        self.assertEqual(self.node("a")["body"], "Commit as Me@Acme.test, not as <redacted:email> or <redacted:email>.")
 
     def test_a_repositorys_identity_is_no_secret_when_read_from_elsewhere(self):
         repo = self.repo()
-        repo.git("config", "user.email", "work@example.com")
-        self.write(note("a", body="Commit as work@example.com."), cwd=repo)
+        repo.git("config", "user.email", "work@acme.test")
+        self.write(note("a", body="Commit as work@acme.test."), cwd=repo)
         (self.store / "index.db").unlink()
         self.cli("doctor", "--fix")
-        self.assertEqual(self.node("a")["body"], "Commit as work@example.com.")
+        self.assertEqual(self.node("a")["body"], "Commit as work@acme.test.")
 
 
 class FailedScan(Case):

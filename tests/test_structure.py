@@ -15,8 +15,8 @@ PARTS = ("Base", "Formats", "Model", "Code", "Storage", "Search", "Features", "I
 TYPED_PARTS = ("Model", "Code", "Storage", "Search")
 ALLOWED_IMPORTS = set(
     "__future__ _sha2 _sha256 _winapi ast base64 binascii collections collections.abc contextlib datetime difflib "
-    "errno fcntl fnmatch functools hashlib html itertools json math msvcrt operator os py_compile re shlex sqlite3 "
-    "stat subprocess sys threading time traceback typing unicodedata zlib".split()
+    "errno fcntl fnmatch functools hashlib html ipaddress itertools json math msvcrt operator os py_compile re "
+    "shlex sqlite3 stat subprocess sys threading time traceback typing unicodedata zlib".split()
 )
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
 SQL_SECTIONS = ("Storage: Index file", "Storage: Catalogue", "Features: Transcripts")

@@ -69,15 +69,13 @@ class Sharing(Team):
         self.assertEqual(linked, {"next": "team", "queue": "team", "mine": "personal"})
 
     def test_sharing_passes_the_redactor_and_lists_an_address_that_it_let_through(self):
-        self.author.git("config", "user.email", "me@example.com")
-        self.author.write(note("who", body="Ask me@example.com."))
+        self.author.git("config", "user.email", "me@acme.test")
+        self.author.write(note("who", body="Ask me@acme.test."))
         path = self.author.store / "notes" / "decision" / "who.md"
         put(path, read(path) + f"Or you@corp-mail.org, with {SECRET}.\n")
         reply = self.author.ok("share", "who")
-        self.assertEqual(
-            (reply["shared"][0]["addresses"], len(reply["shared"][0]["redacted"])), (["me@example.com"], 2)
-        )
-        self.assertIn("me@example.com", reply["warnings"][0])
+        self.assertEqual((reply["shared"][0]["addresses"], len(reply["shared"][0]["redacted"])), (["me@acme.test"], 2))
+        self.assertIn("me@acme.test", reply["warnings"][0])
         self.assertNotRegex(read(self.author.notes / "decision" / "who.md"), "ghp_|corp-mail")
 
     def test_share_moves_all_or_none(self):

@@ -61,11 +61,17 @@ def bodies():
         yield ascii(unit)[:30], unit * (MIB // len(unit.encode()))
     rng = random.Random(1)
     yield "different words", " ".join(f"{rng.getrandbits(32):x}" for _ in range(MIB // 8))
+    yield "different keys", " ".join(f"key {rng.getrandbits(36):x}Z" for _ in range(MIB // 12))
+    yield "different short words", " ".join(f"token {number:x}ab-cd" for number in range(MIB // 12))
+    yield (
+        "different cells",
+        "| a | key |\n|---|---|\n" + "".join(f"|a{number}b|c{number}d|\n" for number in range(MIB // 12)),
+    )
     yield "different names", " ".join(f"getUser{number}ById" for number in range(MIB // 12))
     yield "different Chinese", "".join(chr(rng.randrange(0x4E00, 0x9FFF)) for _ in range(MIB // 3))
     yield "different paths", " ".join(f"src/f{number}.py:{number}" for number in range(MIB // 12))
     yield "different lines", " ".join(f"src/a.py:{number}" for number in range(MIB // 10))
-    yield "different emails", " ".join(f"u{number}@example.com" for number in range(MIB // 14))
+    yield "different emails", " ".join(f"u{number}@acme.test" for number in range(MIB // 14))
 
 
 def notes():
