@@ -1539,16 +1539,17 @@ FOLLOWERS = (
 MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
 LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
-TERM = (
-    r"(?i)(?:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
-    r"|ipv|http|pkcs|fido|win|python|[xv])\d{1,5}[a-z]{0,2}\d?|\d+[a-z]+|[a-z]\d\d?[a-z]|0x\w+"
+NUMBERED_TERM = (
+    r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
+    r"|ipv|http|pkcs|fido|win|python)\d{1,5}"
 )
+TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
     r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])"  # a template's slot
-    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|[A-Z_]*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
+    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
-    r"|[~.]{0,2}/[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
+    r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]"  # a reference to a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"  # a flag, a version, a validation rule
@@ -1564,7 +1565,7 @@ PLAIN_WORDS = frozenset(
 @functools.lru_cache(1000)
 def is_stand_in(value: str) -> bool:
     """Whether it only stands for a value, or says where one is."""
-    return value.lower().rstrip("!?") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
+    return value.lower().strip("!?[]") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
 
 
 def name_words(text: str) -> list[str]:
@@ -1636,7 +1637,8 @@ def _look_of_form(value: str) -> int:
     if regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
         return HASH
     runs = regex(r"[A-Za-z0-9]+").findall(value)
-    if not runs or regex(r"\.[a-z]{1,5}$").search(value):  # a file's name or a host
+    is_file_or_host = regex(r"\.[a-z]{1,5}$").search(value)
+    if not runs or is_file_or_host or regex(NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+").fullmatch(value):
         return NAME
     parts = [run for run in runs if len(run) * 3 > len(value)]
     if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
@@ -1667,13 +1669,14 @@ NAMED = 0  # `password: VALUE`, `password is VALUE`
 TOLD = 1  # `the password for staging is VALUE`
 NEAR = 2  # anywhere within reach
 LEAST_LOOK = {
-    PASSWORD: (PHRASE, PHRASE, CHOSEN),
+    PASSWORD: (PHRASE, CHOSEN, CHOSEN),
     CREDENTIAL: (CHOSEN, HASH, HEX),
     VAGUE: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
     NO_CUE: (NEVER, NEVER, NEVER),
 }
 REACH = 100  # characters
+EARLIER_LINES = 4
 TABLE_REACH = 3000
 
 PASSWORD_ENDINGS = tuple(
@@ -1686,32 +1689,36 @@ KEY_OF = frozenset(
     "api access account private secret signing encryption master license licence subscription client auth app".split()
 )
 TOKEN_OF = KEY_OF | frozenset("bearer bot id refresh security session sas oauth jwt webhook shared consumer".split())
-CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials", "pwd", "pw")
+CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
+CUE_ENDINGS = (*PASSWORD_ENDINGS, *CREDENTIAL_ENDINGS, "pass", "pwd", "pw", "key")
 CUE_WORDS = {
-    **dict.fromkeys("pass creds bearer authorization tokens pat dsn jeton".split(), CREDENTIAL),
+    **dict.fromkeys("pass pwd pw creds bearer authorization tokens pat dsn jeton".split(), CREDENTIAL),
     **dict.fromkeys(
         "key keys jwk jwt auth seed totp otp encrypt unseal sig signature cookie session sid hmac salt pepper "
         "identified license licence webhook clé clave chave schlüssel".split(),
         VAGUE,
     ),
     **dict.fromkeys(
-        "login logon log signin user username admin root sudo account connect connection jdbc authenticate "
+        "login logon signin user username admin root sudo account connect connection jdbc authenticate "
         "authentication code unlock vault pin".split(),
         LOGIN,
     ),
 }
 # Between a name and its value these say nothing.
 LINKING_WORDS = frozenset("is was s now set changed reset to be value data string b n ist est es lautet".split())
-# These say that even a generated value is none, as in `request id` or `public key`.
+# These say what a value is, as in `request id`, and then it is no secret however it looks.
 PUBLIC_WORDS = frozenset(
-    "id ids uuid guid public pub pk publishable site fingerprint thumbprint hash hashed sha md digest checksum "
-    "integrity etag nonce page cursor continuation idempotency cache certificate cert pod recipient deployment".split()
+    "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
+    "certificate cert pod recipient deployment pub pk".split()
 )
-# And these, that a hash or a word with digits is none, as in `fixed in` or `primary key`.
+# After these a hash, or a word with digits, is what it seems, as in `fixed in`.
 PLACE_WORDS = frozenset(
     "in at on of since from by commit rev revision head tag branch build version release image trace request tenant "
-    "primary foreign partition sort row object design project issue name".split()
+    "project issue name".split()
 )
+# Keys and tokens that are no credentials. The first kind may look generated.
+PUBLIC_KINDS = frozenset("public pub publishable site page cursor continuation idempotency cache".split())
+PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash".split())
 
 
 class Demands(NamedTuple):
@@ -1729,9 +1736,11 @@ def _owner(before: str, word: str, ending: str) -> str:
 @functools.lru_cache(5000)
 def cue_strength(before: str, word: str) -> int:
     """Of a word, given the one before it."""
+    if word.isascii() and not word.endswith(CUE_ENDINGS):
+        return CUE_WORDS.get(word, NO_CUE)
     if word.endswith(PASSWORD_ENDINGS) or any(each in word for each in UNSPACED_PASSWORDS):
         return PASSWORD
-    if _owner(before, word, "pass") in PASS_OF or _owner(before, word, "pwd") in PASS_OF:
+    if any(_owner(before, word, ending) in PASS_OF for ending in ("pass", "pwd", "pw")):
         return PASSWORD
     if word.endswith(CREDENTIAL_ENDINGS) or _owner(before, word, "key") in KEY_OF:
         return CREDENTIAL
@@ -1740,26 +1749,37 @@ def cue_strength(before: str, word: str) -> int:
 
 @functools.lru_cache(5000)
 def _words_of_piece(piece: str) -> tuple[str, ...]:
-    """Of text without a space. A fence or a placeholder has none, and random text only spells some by chance."""
-    no_words = r"<redacted:[^>]*>?|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
+    """Of text without a space. A placeholder's kind is no cue, and random text only spells one by chance."""
+    no_words = r"(?<=<redacted):[^>]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
     return tuple(name_words(regex(no_words).sub(" ", piece)))
 
 
 @functools.lru_cache(5000)
 def _holds_cue(piece: str) -> bool:
+    if piece.isalnum() and piece[-1].isdigit() and piece.islower():  # spares most numbered names the parse
+        return bool(cue_strength("", piece.rstrip("0123456789")))
     is_flag = regex(r"-[A-Za-z](?:\W|$)|/[a-z]:|-p").match(piece)  # as `-p`, which often takes a password
     return bool(is_flag) or any(cue_strength("", word) for word in _words_of_piece(piece))
 
 
-@functools.lru_cache(4)  # each value asks about the whole text, and most texts have none
-def has_cue(text: str) -> bool:
-    return any(map(_holds_cue, regex(r"(?<!\S)(?:[-/]\S+|\S*?(?:[g-zG-Z]|[^\0-~])\S*)").findall(text)))
+@functools.lru_cache(1)  # each of its values asks
+def _cued_places(text: str) -> bytearray:
+    """1 for each character within reach of a cue, or in a list or a table whose first line names a credential."""
+    places = bytearray(len(text) + REACH)
+    pieces = regex(r"(?<!\S)(?:[-/]\S+|\S*?(?:[g-zG-Z]|[^\0-~])\S*)").finditer(text)  # no mere number is a cue
+    stretches = [(piece.start() - REACH // 2, piece.end() + REACH) for piece in pieces if _holds_cue(piece[0])]
+    for block in regex(r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+").finditer(text):
+        if demands_of(f"{block[1]} here:").enough < GENERATED:
+            stretches.append(block.span())
+    for start, end in stretches:
+        places[max(start, 0) : end] = b"\1" * (end - max(start, 0))
+    return places
 
 
-def _least_look_after(word: str) -> int:
-    if word in PUBLIC_WORDS:
+def _least_look_after(word: str, sparing_all: Collection[str], sparing_hashes: Collection[str]) -> int:
+    if word in sparing_all:
         return NEVER
-    return GENERATED if word in PLACE_WORDS else NAME
+    return GENERATED if word in sparing_hashes else NAME
 
 
 def demands_of(lead: str) -> Demands:
@@ -1774,8 +1794,10 @@ def _demands_of_words(words: tuple[str, ...], has_sign: bool) -> Demands:
     *farther, nearest = map(cue_strength, telling, telling[1:])
     is_introduced = has_sign or (bool(words) and words[-1] in LINKING_WORDS)
     enough = min(LEAST_LOOK[nearest][NAMED], LEAST_LOOK[max(farther, default=NO_CUE)][TOLD if is_introduced else NEAR])
-    is_qualified = NO_CUE < nearest < PASSWORD and telling[-2] not in TOKEN_OF  # as in `cache key`
-    return Demands(enough, _least_look_after(telling[-2] if is_qualified else telling[-1]))
+    if telling[-1] in ("key", "keys", "token"):
+        return Demands(enough, _least_look_after(telling[-2], PUBLIC_KINDS, PLAIN_KINDS))
+    is_its_purpose = "for" in telling[-4:]  # as in `the password for the pod is`
+    return Demands(enough, NAME if is_its_purpose else _least_look_after(telling[-1], PUBLIC_WORDS, PLACE_WORDS))
 
 
 def _column_heading(text: str, start: int) -> str:
@@ -1804,14 +1826,17 @@ def lead_of(text: str, start: int, near: str) -> str:
     *lines, lead = near.split("\n")
     if lead.rstrip(" `*").endswith("|"):
         return f"{lead} {_column_heading(text, start)}:"
-    while lines and LINKING_WORDS.issuperset(name_words(regex(r"\S*\d\S*|```\w*").sub("", lead))):
-        lead = f"{lines.pop()}\n{lead}"
+    for line in reversed(lines[-EARLIER_LINES:]):
+        if not LINKING_WORDS.issuperset(word for piece in lead.split() for word in _words_of_piece(piece)):
+            break
+        lead = f"{line}\n{lead}"
     return lead
 
 
 def is_cued(text: str, start: int, end: int, is_token: bool = False) -> bool:
     """Whether a value looks as much like a secret as what stands around it demands. A token's prefix is a cue too."""
-    look = look_of(text[start:end]) if is_token or has_cue(text) else NAME
+    places = _cued_places(text)
+    look = look_of(text[start:end]) if is_token or places[start] or places[end] else NAME
     if look == NAME:
         return False
     before = _within_reach(text, start)
@@ -1819,15 +1844,10 @@ def is_cued(text: str, start: int, end: int, is_token: bool = False) -> bool:
     # A URL is full of generated values, so there only a value's own name counts.
     parameter = before.endswith("=") and regex(r"[?&]([\w-]{1,40}=)$").search(before[-42:])
     enough, least = demands_of(parameter[1] if parameter else lead_of(text, start, before))
-    if is_token:
-        enough = min(enough, HASH)
-    elif look < enough and regex(r"""["'`]? (?:as|is) (?:the|our|my|your|its) """).match(
-        after
-    ):  # `use VALUE as the password`
+    if regex(r"""["'`]? (?:as|is) (?:the|our|my|your|its) """).match(after):  # `use VALUE as the password`
         enough = min(enough, demands_of(f"{after}:").enough)
-    elif look == GENERATED < enough and not parameter:
-        paragraph = before.rpartition("\n\n")[2]
-        enough = GENERATED if has_cue(f"{paragraph} {text[start : start + 2]} {after}") else NEVER
+    if not parameter:
+        enough = min(enough, HASH if is_token else GENERATED)
     return look >= max(enough, least)
 
 
@@ -1850,7 +1870,10 @@ if TYPE_CHECKING:
 KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-?----"
 QUOTED = r"""\\"(?P<escaped>[^"\\\n]{1,4000})\\"|"(?P<double>(?:[^"\\\n]|\\.){1,4000})"|'(?P<single>[^'\n]{1,4000})'"""
 VALUE = rf"""(?:{QUOTED}|`(?P<ticked>[^`\s]{{1,4000}})`|(?P<bare>[^\s"'`]{{1,4000}}))"""
-NAME_END = r"(?i:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|psk|secret|token|key)"
+NAME_END = (
+    r"((?i:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|psk|secret|token|key))"
+    r"(?i:[_.-]?(?:\d\d?|value|prod|production|dev|test|staging|old|new|base|b64|data))?"
+)
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 NAME_HINTS = "pass pwd psk secret token key"
 # A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside. It ends before
@@ -1862,7 +1885,7 @@ RUN = (
     r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
 )
 PREFIXED_TOKEN = (
-    r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
+    r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
     r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-][\w-]{16,}"  # as short as ids are
 )
 
@@ -1895,6 +1918,11 @@ def _after(match: re.Match[str], length: int = 60) -> str:
 
 def _is_no_name(match: re.Match[str]) -> bool:
     return look_of(_value(match)) >= CHOSEN
+
+
+def _has_digit(match: re.Match[str]) -> bool:
+    """Or looks generated without one."""
+    return any(map(str.isdigit, _value(match))) or _is_no_name(match)
 
 
 def _starts_a_token(match: re.Match[str]) -> bool:
@@ -1936,10 +1964,10 @@ SHAPE_RULES: tuple[Rule, ...] = (
     ("brevo-key", "keysib-", r"xkeysib-[\w-]{40,}", None),
     ("buildkite-token", "bkua_", r"bkua_[a-z0-9]{30,}", None),
     ("circleci-token", "ccip", r"CCIP(?:AT|RJ)_\w{30,}", None),
-    ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _is_no_name),
+    ("crates-token", "cio", r"\bcio[A-Za-z0-9]{32}\b", _has_digit),
     ("databricks-token", "dapi", r"dapi[0-9a-f]{32}(?:-\d)?", None),
     ("digitalocean-token", "_v1_", r"do[opr]_v1_[A-Za-z0-9]{40,}", None),
-    ("discord-token", ".", r"[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _is_no_name),
+    ("discord-token", ".", r"[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}", _has_digit),
     ("docker-token", "dckr_", r"dckr_[po]at_[\w-]{20,}", None),
     ("doppler-token", "dp.", r"dp\.(?:pt|st|sa|ct)\.[\w.-]{30,}", None),
     ("dropbox-token", "sl.", r"sl\.(?:u\.)?[\w-]{100,}", None),
@@ -1976,12 +2004,12 @@ SHAPE_RULES: tuple[Rule, ...] = (
     ("pulumi-token", "pul-", r"pul-[0-9a-f]{40}", None),
     ("pypi-token", "pypi-ag", r"pypi-Ag[\w-]{30,}", None),
     ("replicate-token", "r8_", r"r8_[A-Za-z0-9]{30,}", None),
-    ("resend-key", "re_", r"\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b", _is_no_name),
+    ("resend-key", "re_", r"\bre_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b", _has_digit),
     ("rubygems-key", "rubygems_", r"rubygems_[0-9a-f]{40,}", None),
     ("sendgrid-key", "sg.", r"SG\.[\w-]{16,40}\.[\w-]{16,}", None),
     ("sentry-token", "sntry", r"sntry[su]_[\w+/=]{30,}", None),
     ("shopify-token", "shpat_ shpca_ shppa_ shpss_", r"shp(?:at|ca|pa|ss)_[A-Za-z0-9]{30,}", None),
-    ("slack-token", "xox xapp-", r"x(?:ox[a-z]|app)[.-][\w.-]{9,}\w", _is_no_name),
+    ("slack-token", "xox xapp-", r"x(?:ox[a-z]|app)[.-][\w.-]{9,}\w", _has_digit),
     ("sonar-token", "sqp_ squ_ sqa_", r"sq[pua]_[0-9a-f]{40}", None),
     ("square-token", "sq0", r"sq0(?:atp|csp)-[\w-]{20,}", None),
     ("stripe-key", "k_live_ k_test_ whsec_", r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{16,}", None),
@@ -1996,7 +2024,7 @@ SHAPE_RULES: tuple[Rule, ...] = (
     ("jwt", "eyj", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*\w){0,3}", None),
     ("webhook", "hook", r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
         r"|office\.com/webhook(?:b2)?|hooks\.zapier\.com/hooks/catch)/(?P<v>[\w/@-]{12,})", None),
-    ("url-token", "://", r"://(?P<v>[\w-]{20,200}):?(?:x-oauth-basic)?@", _is_no_name),
+    ("url-token", "://", r"://(?P<v>[\w-]{20,200}):?(?:x-oauth-basic)?@", _has_digit),
 )
 # fmt: on
 
@@ -2006,8 +2034,29 @@ def _is_literal(match: re.Match[str]) -> bool:
 
 
 def _is_argument(match: re.Match[str]) -> bool:
-    """Not `PASSWORD` in a usage line, nor a pair of ports or user numbers."""
-    return _is_literal(match) and not regex(r"[A-Z_]+|\d+:\d+|\d{3,4}").fullmatch(_value(match))
+    """Not `VALUE` in a usage line, a pair of ports, or the verb in `--password overrides it`."""
+    is_verb = regex(r"[a-z]+[^s]s").fullmatch(_value(match)) and regex(r" (?:the|an?|it|no|any)\b").match(_after(match))
+    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_value(match))
+
+
+def _is_told(match: re.Match[str]) -> bool:
+    """After `the password is`, anything but words."""
+    value = _value(match)
+    if match.lastgroup != "bare":
+        return _is_literal(match) and not _is_code(value)
+    is_prose = regex(
+        rf"(?:{TERM}|[A-Za-z]+|\d{{1,3}})(?:[-./']\w+)*[?*]?|[A-Z\d]+_\w+|\W?[A-Za-z]+\W*|\d{{4}}-\d\d.*"
+    ).fullmatch(value)
+    return _is_literal(match) and value.isascii() and len(value) >= 4 and (not is_prose or look_of(value) >= PHRASE)
+
+
+def _is_header_value(match: re.Match[str]) -> bool:
+    return _is_literal(match) and ((bool(match[1]) and not _value(match).isalpha()) or _is_no_name(match))
+
+
+def _is_session_cookie(match: re.Match[str]) -> bool:
+    values = regex(r"=([^;]*)").findall(match[0])
+    return _is_literal(match) and bool(regex(r"(?i)sess|sid|auth|token").search(match[0]) or max(map(look_of, values)))
 
 
 def _name_of(match: re.Match[str]) -> str:
@@ -2020,9 +2069,15 @@ def _name_of(match: re.Match[str]) -> str:
 def _is_credentials_name(name: str) -> bool:
     """Beyond doubt. `secret`, `token` or `key` alone may also be a cluster's object, a parser's word or a column."""
     *_, before, word = ["", "", *name_words(name)]
-    is_variable = name.isupper() and "_" in name and word in ("pass", "secret", "token")
-    is_owned = any(_owner(before, word, ending) in TOKEN_OF for ending in ("secret", "token", "key"))
-    return is_variable or is_owned or word == "pwd" or cue_strength(before, word) == PASSWORD
+    is_variable = name.isupper() and name != "PASS" and word in ("pass", "secret", "token")
+    is_owned = any(_owner(before, word, ending) in TOKEN_OF for ending in ("secret", "token"))
+    return (
+        is_variable
+        or is_owned
+        or word == "pwd"
+        or _owner(before, word, "key") in KEY_OF
+        or cue_strength(before, word) == PASSWORD
+    )
 
 
 @functools.lru_cache(1000)
@@ -2036,11 +2091,19 @@ def _is_code(value: str) -> bool:
 
 def _names_a_credential(value: str, least_strength: int = VAGUE) -> bool:
     """As `token2` or `Auth0Provider`, and unlike `secret123`."""
-    return any(cue_strength("", word) >= least_strength for word in name_words(value)) and not value[-2:].isdigit()
+    return any(cue_strength("", word) >= least_strength for word in name_words(value)) and not regex(
+        r"\d\d\W*$"
+    ).search(value)
 
 
 def _is_named(match: re.Match[str]) -> bool:
-    return _is_credentials_name(_name_of(match)) and _is_literal(match)
+    """A bare word after a mere `secret` is the name of one."""
+    name = _name_of(match)
+    is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
+    is_long_key = (
+        name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match) and not demands_of(name).least
+    )
+    return (_is_credentials_name(name) or is_quoted_secret or is_long_key) and _is_literal(match)
 
 
 def _is_assigned(match: re.Match[str]) -> bool:
@@ -2052,20 +2115,18 @@ def _is_assigned(match: re.Match[str]) -> bool:
     if match.lastgroup not in ("bare", "ticked"):
         is_label = " " in value and _names_a_credential(value)
         return not is_label and not regex(r"\s*[,:+)\]]").match(value)
-    if sign == "=" and _name_of(match).isupper():  # a shell has no attributes, and marks its variables
-        return not regex(r"\w+\(").match(value)
-    if _is_code(value):
-        return False
     rest = match.string[_value_span(match)[1] : match.end() + 20]
-    if sign == "=":
-        return not rest.startswith((",", ")")) or look_of(value) >= CHOSEN
+    if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
+        return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
+    is_chosen = look_of(value) >= CHOSEN
+    if _is_code(value) and not (is_chosen and match[1].lower().startswith("pass") and value[-1].isdigit()):
+        return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
-    return look_of(value) >= CHOSEN or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
+    return is_chosen or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
 
 
 def _is_flags_value(match: re.Match[str]) -> bool:
-    in_sentence = match.lastgroup == "bare" and _value(match).endswith(("s", "ed")) and _value(match).isalpha()
-    return _is_named(match) and _is_argument(match) and not in_sentence
+    return (_is_named(match) or match[0].startswith("--token")) and _is_argument(match)
 
 
 # fmt: off
@@ -2084,23 +2145,31 @@ SLOT_RULES: tuple[Rule, ...] = (
         r"(?:(?:mysql|mariadb)[^\n]{0,200}? -p|(?:sshpass|(?:docker|podman|az|oc|registry) login|mongo)"
         r"[^\n]{0,200}? -p ?|redis-cli[^\n]{0,200}? -a ?|sqlcmd[^\n]{0,200}? -P ?|-pass(?:in|out|word)? pass:"
         r"|IDENTIFIED BY |(?i:ConvertTo-SecureString (?:-String )?))" + VALUE, _is_argument),
-    ("password", "identified pass", r"(?i)(?:identified (?:with \w{1,40} )?by|pass(?:word|phrase)"
-        rf"(?:(?: (?:for|of|on|to)(?: \w{{1,20}}){{1,4}}?)? (?:is|was))?) +(?![\"'] )(?:{QUOTED})(?!\w)", _is_literal),
-    ("password", "pass pin", r"(?i)\b(?:pass(?:word|code)|pin)(?: is| was|:) (?P<v>\d{4,12})(?![\w/]|\.\d)", None),
-    ("authorization", "authorization", r"""(?i)authorization\W{1,12}(?:[a-z-]{3,12} +)?(?P<v>[\w+/=.~:-]{3,}[\w=])""",
-        _is_no_name),
-    ("cookie", "cookie", r"""(?i)cookie[^\n]{0,200}?(?:session|sess|sid|auth|token)[\w.-]{0,20}=(?P<v>[^\s;"'`]+)""",
+    ("password", "identified password",
+        rf"(?:(?i:identified (?:with \w{{1,40}} )?by)|PASSWORD|[a-z]Password"
+        rf"|(?:role|user) \S{{1,64}}(?: with)? password) (?:{QUOTED})",
         _is_literal),
+    ("password", "pass pin", r"(?i)\b(?:pass(?:word|phrase|code)|pin)(?: (?:for|of|to|on)(?: \S{1,40}){1,4}?)? "
+        r"(?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? " + VALUE, _is_told),
+    # In HTTP.
+    ("url-signature", "sig= signature= credential= token= key= code=", r"(?i)[?&;](?:[\w-]{0,20}signature|sig|"
+        r"x-(?:amz|goog)-credential|token|key|code)=(?!(?-i:[A-Z]+_))(?P<v>[\w%+/=.~-]{7,}[\w=])", _has_digit),
+    ("authorization", "authorization", r"""(?i)authorization\\?["']?\]?[ \t]{0,9}[:=,][ \t]{0,9}\\?["']?"""
+        r"((?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws) +)?(?:[a-z]{3,12} (?=[\w-]{20}))?"
+        r"(?P<v>[\w+/=.~:-]{3,}[\w=])",
+        _is_header_value),
+    ("cookie", "cookie", r"""(?i)(?:cookie["']?:|--cookie )[ \t]{0,9}["']?[\w.-]{1,80}="""
+        r"""(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_session_cookie),
     # After a credential's name: as a setting, a flag, an argument, half of a pair or an element.
-    ("secret", NAME_HINTS, rf"""({NAME_END})(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::[=-]|=>|=|:(?!:)|：)(?:\*\*)?"""
+    ("secret", NAME_HINTS, rf"""{NAME_END}(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::[=-]|=>|=|:(?!:)|：)(?:\*\*)?"""
         rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:[brN](?=[\"']))?{VALUE}", _is_assigned),
-    ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}({NAME_END}) {VALUE}",
+    ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
         _is_flags_value),
-    ("secret", NAME_HINTS, rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?({NAME_END})"""
+    ("secret", NAME_HINTS, rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?{NAME_END}"""
         rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
-    ("secret", "value", rf"""({NAME_END})["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
+    ("secret", "value", rf"""{NAME_END}["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
         r"""(?P<v>[^\s"'<]{1,4000})""", _is_named),
-    ("secret", "</", rf"<[\w:.-]{{0,40}}({NAME_END})(?: [^<>\n]{{0,200}})?>\s{{0,40}}(?:<!\[CDATA\[)?"
+    ("secret", "</", rf"<[\w:.-]{{0,40}}{NAME_END}(?: [^<>\n]{{0,200}})?>\s{{0,40}}(?:<!\[CDATA\[)?"
         r"(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named),
 )
 # fmt: on
@@ -2109,7 +2178,7 @@ SLOT_RULES: tuple[Rule, ...] = (
 def _is_own_name(value: str) -> bool:
     """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
     if look_of(value) >= HASH:
-        return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS and not value.isalnum()
+        return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS | PUBLIC_KINDS and not value.isalnum()
     return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
 
 
@@ -2154,13 +2223,11 @@ PUBLIC_HOST = (
 )
 PUBLIC_EMAIL = r"(?:git|no-?reply|do-?not-?reply)@.*|.*[@.]example\.(?:com|net|org)"
 PRIVATE_ZONES = ("internal", "intranet", "corp", "lan", "local", "localdomain")
-# Beside the countries'. With any other ending, `a@b.c` is more likely a package, a file or a product of matrices.
-DOMAIN_ENDINGS = frozenset(
-    "com net org edu gov mil int info biz name pro mobi asia app dev cloud tech xyz online site shop store email "
-    "agency digital systems solutions software studio team group company consulting network media global services "
-    "health bank law design works example test invalid".split()
-).union(PRIVATE_ZONES)
-FILE_ENDINGS = ("js", "ts", "md", "py", "rb", "go", "gz")
+# With one of these endings, `a@b.c` is a file, a unit or a package.
+FILE_ENDINGS = frozenset(
+    "png jpg jpeg gif svg webp avif ico pdf js jsx mjs ts tsx css scss html json yaml yml toml xml md txt "
+    "py rb go java php patch service socket timer target tgz zip lock latest".split()
+)
 PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
 CODE_OBJECTS = frozenset(
     "cls threading gevent eventlet asgiref werkzeug django env settings config configs compose docker-compose "
@@ -2202,7 +2269,8 @@ def _is_internal_host(match: re.Match[str]) -> bool:
 def _is_email(match: re.Match[str]) -> bool:
     user, _, domain = match[0].lower().rpartition("@")
     ending = domain.rpartition(".")[2]
-    is_domain = ending in DOMAIN_ENDINGS or ((len(ending) == 2 or "." in user) and ending not in FILE_ENDINGS)
+    is_product = len(user) == 1 and domain[1] == "." and len(ending) > 3  # of matrices, as in `q@k.transpose`
+    is_domain = ending not in FILE_ENDINGS and not is_product
     before = _before(match, 300)
     in_url = "://" in before and regex(r"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)$").search(before)
     is_login = ending in PRIVATE_ZONES and regex(r"\b(?:ssh|sftp|mosh) (?:-\S+ (?:\S+ )?)*$").search(before[-70:])
@@ -2493,17 +2561,17 @@ def _replaced(text: str, findings: Iterable[Finding]) -> str:
 
 
 def is_masking_of(shown: str, text: str) -> bool:
-    """Whether `shown` is `text` with none or more values replaced."""
+    """Whether `shown` is `text` with none or more single words replaced."""
     first, *others = regex(r"<redacted:[a-z0-9-]+>").split(shown)
     if not others or not text.startswith(first) or not text.endswith(others[-1]):
         return shown == text
     position = len(first)
     for piece in others:
-        position = text.find(piece, position)
-        if position < 0:
+        found = text.find(piece, position) if piece else len(text)
+        if found < 0 or len(text[position:found].split()) > 1:
             return False
-        position += len(piece)
-    return True
+        position = found + len(piece)
+    return position == len(text)
 
 
 def placeholder_count(value: object) -> int:
@@ -6237,7 +6305,7 @@ class IndexFile:
     def __init__(self, path: str, busy_seconds: float = BUSY_SECONDS, kept_addresses: Sequence[str] = ()) -> None:
         """It holds masked text, so an index that was made with other `kept_addresses` is not this one."""
         self.db = sqlite3.connect(path, timeout=busy_seconds, isolation_level=None)
-        self._version = INDEX_VERSION ^ crc32(" ".join(kept_addresses).encode("utf-8", "replace")) >> 2 << 1
+        self._version = INDEX_VERSION ^ (crc32(" ".join(kept_addresses).encode("utf-8", "replace")) >> 2 << 1)
         self.on_disk = path != IN_MEMORY
         self.has_fts = False
         self._unwritten_words: dict[int, Searchable] = {}  # FTS5 is several times faster in one run

@@ -122,6 +122,12 @@ TOKEN_SETTINGS = ["§", "Use § for now.", "`§`", '("§")', "把§放进去", "
 ANY_VALUE = rows(r"""
     DB_PASSWORD=§
     export PGPASSWORD=§ && psql
+    DB_PASSWORD_PROD=§
+    SECRET=§
+    secret = "§"
+    <secret>§</secret>
+    deploy --token §
+    The password for staging was changed to "§"
     MYSQL_PWD=§ mysql -u root
     SMTP_PASS="§"
     CLIENT_SECRET='§'
@@ -210,7 +216,8 @@ CHOSEN_VALUE = rows(r"""
     user: admin, pass: §
     pw: §
     token: §
-    secret = "§"
+    cache_secret: §
+    deployment token: §
     requirepass §
     aws configure set aws_secret_access_key §
     数据库密码是§
@@ -271,6 +278,12 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("x", "1234", "a&b=c9", "p;q,r7", "$ecr3t", "пароль1", "first.last")),
     *(('"password": "§"', value) for value in ("x", "two words", r"a\"b", "it's", "(a)b[c]", "ends.", "$2b$ab9")),
     *(("https://app:§@example.com/", value) for value in ("x", "p@ss", "p%40ss", "a/b9", "a:b", "a#b?c")),
+    *(("the password is §", value) for value in ("Summer.2024!", "x7/Kp2!mq", "123456abc", "root123!", "48219377")),
+    *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
+    *(("--password §", value) for value in ("princess", "1234")),
+    *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
+    ("password: §", "MyPassword1"),
+    ("§", "xoxb-" + "123456789012-123456789012-abcdefghijklmnopqrstuvwx"),
     *((place, "x") for place in ("apiKey: §", "--password §", "curl -u a:§", "AccountKey=§")),
 ]
 ADDRESSES = [
@@ -280,7 +293,7 @@ ADDRESSES = [
         for value in "db.internal db-1.prod.acme.internal wiki.corp nas.local printer.lan jenkins.corp.example.com "
         "orders.default.svc.cluster.local app.acme.internal config.prod.internal DC01.ACME.LOCAL".split()
     ),
-    *((value, "email") for value in "ops@acme.test a.b+tag@mail.acme.co.uk OPS@ACME.EXAMPLE".split()),
+    *((value, "email") for value in "ops@acme.test a.b+tag@mail.acme.co.uk OPS@ACME.EXAMPLE ops@acme.travel".split()),
 ]
 
 ORDINARY_NAMES = rows(r"""
@@ -481,6 +494,12 @@ ORDINARY_PROSE = rows(r"""
     Token: short-lived
     client_secret: never log it
     Tests pass: 412/412
+    Authorization uses OAuth2Bearer middleware.
+    Set cookie SESSION_COOKIE_SAMESITE=Lax
+    The login page uses Utf8JsonReader
+    The password check is constant-time-compare
+    Rejected with password "too short" on GPIO pin: 1024
+    job_‹h8›-‹h4›-4‹h3›-8‹h3›-‹h12› failed
     Design token: color-primary-500
     Auth: OAuth2 with PKCE
     Authorization: role-based, checked in middleware
@@ -638,6 +657,12 @@ class Properties(unittest.TestCase):
         for joint in ("\n", " ", ", ", " | "):
             once = redact("Passwords:" + "".join(joint + made_up("‹a14›", seed) for seed in range(300)))
             self.assertEqual((redact(once), "<redacted:" in once), (once, True))
+
+    def test_a_label_reaches_the_end_of_its_list_or_table(self):
+        values = [made_up("‹a32›", seed) for seed in range(200)]
+        for head, row in (("API keys:", "- service: §"), ("| user | password |\n|---|---|", "| ci | § |")):
+            text = "\n".join([head, *(row.replace("§", value) for value in values)])
+            self.assertEqual(redact(text).count("<redacted:"), len(values))
 
     def test_a_token_goes_whatever_stands_before_it(self):
         token = made_up(TOKENS["github"])

@@ -19,7 +19,7 @@ class SayingWhatWent(Case):
     def test_a_credential_brings_no_word_of_addresses_and_a_long_line_is_shown_at_the_change(self):
         reply = self.write(note("a", body="word " * 500 + f"and the password is {VALUE} " + "word " * 500))
         (line,) = reply["written"][0]["redactedLines"]
-        self.assertRegex(line, r"^….{0,100}the password is <redacted:secret>.{0,200}…$")
+        self.assertRegex(line, r"^….{0,100}the password is <redacted:password>.{0,200}…$")
         self.assertEqual(reply["warnings"], [])
 
     def test_two_texts_that_redaction_makes_the_same(self):
@@ -68,6 +68,13 @@ class KeepAddresses(Case):
             self.configure(keepAddresses=kept)
             self.assertEqual(self.node("a")["body"], shown)
         self.assertEqual((snapshot(self.store / "notes"), self.ok("history", "a")["versions"]), (files, []))
+
+    def test_text_that_an_editor_overwrote_meanwhile_is_kept(self):
+        path = put(self.store / "notes" / "fact" / "a.md", "Host is 10.0.0.5")
+        self.node("a")
+        put(path, "Host is gone for good")
+        self.configure(keepAddresses=["*.internal"])
+        self.assertEqual(len(self.ok("history", "a")["versions"]), 1)
 
     def test_a_bad_entry_is_named_and_keeps_nothing(self):
         for entry in ("10.0.0.0/99", "a.internal, b.internal", 7):

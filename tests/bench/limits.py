@@ -62,6 +62,10 @@ def bodies():
     rng = random.Random(1)
     yield "different words", " ".join(f"{rng.getrandbits(32):x}" for _ in range(MIB // 8))
     yield "different keys", " ".join(f"key {rng.getrandbits(36):x}Z" for _ in range(MIB // 12))
+    yield (
+        "different tokens",
+        "key\n" + "\n".join(f"{''.join(rng.choices('aeimnprstw', k=5))}1" for _ in range(MIB // 7)),
+    )
     yield "different short words", " ".join(f"token {number:x}ab-cd" for number in range(MIB // 12))
     yield (
         "different cells",
