@@ -30,9 +30,11 @@ The module has nine parts. Each section has one job, and uses only names from th
         Ownership       Which repository a note belongs to
         Lifecycle       Active, archived, superseded
         Merge           Several notes as one
+        Reconcile       One note from two machines' versions of it
         Patch           What a write asks for
     Code
         Git             The only place that runs a program
+        Remote          The git repository that `sync` uses
         Repository      Identity and history
         Citations       The files that a text names
         Definitions     The lines that `path#Name` means
@@ -46,9 +48,11 @@ The module has nine parts. Each section has one job, and uses only names from th
         Team folders    A repository's notes, and which repositories have some
         Note files      A file as a note, and which file is the note
         History         Earlier versions, and the log of reads
+        Tombstones      What `forget` leaves for other machines
         Index file      The SQLite tables, and changes to them
         Catalogue       Questions to the index
         Freshness       Keeping the index in step with the files
+        Baseline        What was last synced
         Library         The one door through which notes are written
     Search
         Words           Text as searchable words
@@ -97,6 +101,13 @@ The module has nine parts. Each section has one job, and uses only names from th
         Import          `import`
         Export          `export`
         Engagements     `engagement`
+        Cargo           The files that `sync` carries
+        Ledger          What a snapshot says of itself
+        Fetching        What is new on the remote, checked
+        Burying         Repeating a `forget` on the other side
+        Receiving       Merging it into the store
+        Sending         What the remote lacks
+        Sync            `sync`
         Summary         `summary`
         View            `view`
     Install
@@ -2650,6 +2661,7 @@ class Note(NamedTuple):
     imported_from: str | None = None  # the page's file, and after a # which section
     imported_as: str | None = None  # the kind of source, if it was read for a repository
     imported_hash: str | None = None
+    sync_conflicts: tuple[str, ...] = ()  # the hash of each version in history that lost to this one
     # The rest of its file, and where that lies.
     body: str = ""
     foreign: str = ""  # the frontmatter's comments, and keys that are not ours
@@ -3052,6 +3064,7 @@ FIELDS = (
     Field("imported_from", as_line, keep_first, NOT_SHARED),
     Field("imported_as", as_line, keep_first, NOT_SHARED),
     Field("imported_hash", as_line, keep_first, NOT_SHARED),
+    Field("sync_conflicts", as_lines, keep_first, NOT_SHARED),
 )
 FILE_READERS = {field.name: field.read for field in FIELDS}
 
@@ -3087,7 +3100,8 @@ def names_set_in(note: Note) -> list[str]:
 NOTE_ENDINGS = (".md", ".MD", ".Md", ".markdown")
 ARCHIVE_FOLDER = "notes/archive"
 GLOB_KEYS = ("paths", "globs", "applyto")
-LATER_KEYS = ("paths", "imported_from", "imported_as", "imported_hash")  # in release 1.0.0 they were anyone's
+# In release 1.0.0 these were anyone's.
+LATER_KEYS = ("paths", "imported_from", "imported_as", "imported_hash", "sync_conflicts")
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
 # As sync tools put it: `(conflict)`, `(conflicted copy)`, or the word beside a date. `(resolving conflicts)` is none.
@@ -3484,6 +3498,113 @@ def relinked(note: Note, old: str, new: str) -> Note:
 
 
 # ==================================================================================================
+# Model: Reconcile
+# ==================================================================================================
+# Two machines changed one note. Each change is kept, unless both changed the same thing: then one version has
+# precedence. Which one follows from the two alone, so a wrong clock can choose badly but never differently.
+
+# Nobody chose these values, so a difference in them is no conflict.
+BOOKKEEPING = ("source", "created", "captured_sha", "imported_from", "imported_as", "imported_hash")
+
+
+class LineEdit(NamedTuple):
+    """`lines` in place of the old lines from `start` up to `end`."""
+
+    start: int
+    end: int
+    lines: tuple[str, ...]
+
+    def collides_with(self, other: LineEdit) -> bool:
+        """Two insertions at one place do not: both are kept."""
+        return self.start < other.end and other.start < self.end
+
+
+def _line_edits(old: Sequence[str], text: str) -> list[LineEdit]:
+    import difflib
+
+    new = text.split("\n")
+    edits = []
+    for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        lines = tuple(new[new_start:new_end])
+        if action == "replace":  # line by line, so that what was added after a changed line stands apart from it
+            paired = min(end - start, len(lines))
+            edits += [LineEdit(start + at, start + at + 1, (lines[at],)) for at in range(paired)]
+            start, lines = start + paired, lines[paired:]
+        if action != "equal" and (start < end or lines):
+            edits.append(LineEdit(start, end, lines))
+    return edits
+
+
+def reconciled_text(base: str, winner: str, loser: str) -> tuple[str, bool]:
+    """And whether something of the loser's had to be left out."""
+    old = base.split("\n")
+    winning = _line_edits(old, winner)
+    losing = sorted(set(_line_edits(old, loser)).difference(winning))
+    taken = {line: edit for edit in winning for line in range(edit.start, max(edit.end, edit.start + 1))}
+    for edit in losing:
+        rivals = filter(None, map(taken.get, range(edit.start - 1, edit.end + 1)))
+        if any(map(edit.collides_with, rivals)):
+            return winner, True  # a blend of two rewrites would say what neither machine said
+    lines: list[str] = []
+    position = 0
+    for edit in sorted(winning + losing, key=lambda edit: (edit.start, edit.end)):
+        lines += [*old[position : edit.start], *edit.lines]
+        position = max(position, edit.end)
+    return "\n".join(lines + old[position:]), False
+
+
+def reconciled_list(base: Sequence[T], first: Sequence[T], second: Sequence[T]) -> tuple[T, ...]:
+    """As sets: with what either side added, and without what either removed."""
+    removed = set(base) - (set(first) & set(second))
+    return tuple(item for item in unique([*first, *second]) if item not in removed)
+
+
+def _reconciled_value(name: str, base: Note, winner: Note, loser: Note) -> tuple[object, bool]:
+    old, first, second = (getattr(note, name) for note in (base, winner, loser))
+    if first == second or second == old:
+        return first, False
+    if first == old:
+        return second, False
+    if name in ("body", "foreign"):
+        return reconciled_text(old, first, second)
+    if name in ANCHOR_FIELDS:  # one anchor for a place
+        kept = reconciled_list(old, first, second)
+        return join_anchors(kept, tuple(anchor for anchor in first if anchor in kept)), False
+    if isinstance(first, tuple):
+        return reconciled_list(old, first, second), False
+    if name in ("updated", "accessed"):
+        return keep_later(first, second), False
+    return first, name not in BOOKKEEPING
+
+
+def _lifecycle(note: Note) -> Given:
+    return {name: getattr(note, name) for name in LIFECYCLE}
+
+
+def _reconciled_lifecycle(base: Note | None, winner: Note, loser: Note) -> Given:
+    """A reason to be archived stands. Mere decay gives way, as the other machine was using the note."""
+    sides = [note for note in (winner, loser) if not base or _lifecycle(note) != _lifecycle(base)] or [winner]
+    with_reason = [note for note in sides if note.archived and note != decayed(note)]
+    active = [note for note in (winner, loser) if not note.archived]
+    return _lifecycle((with_reason or active or sides)[0])
+
+
+def reconciled(base: Note | None, winner: Note, loser: Note) -> tuple[Note, bool]:
+    """And whether there was a conflict. Without a `base`, nothing tells a change from what was there before."""
+    lifecycle = _reconciled_lifecycle(base, winner, loser)
+    if not base and winner.content_hash() != loser.content_hash():
+        return with_values(winner, lifecycle), True
+    names = [name for name in Note._fields if name not in LIFECYCLE]
+    outcomes = {name: _reconciled_value(name, base or BLANK, winner, loser) for name in names}
+    note = with_values(winner, {**{name: value for name, (value, _) in outcomes.items()}, **lifecycle})
+    if note.scope == "repo" and not note.repos:  # each side took one away
+        note = note._replace(scope=winner.scope, repos=winner.repos, repo_ids=winner.repo_ids)
+    if not note.body.strip():
+        return note._replace(body=winner.body), winner.body != loser.body
+    return note, any(is_conflict for _, is_conflict in outcomes.values())
+
+
+# ==================================================================================================
 # Model: Patch
 # ==================================================================================================
 # New text is redacted here, on its way in. Nothing that was in a file is redacted on its way back.
@@ -3680,6 +3801,7 @@ class GitResult(NamedTuple):
 
     code: int
     data: bytes = b""
+    complaint: str = ""
 
     @property
     def out(self) -> str:
@@ -3721,26 +3843,40 @@ def find_git(cwd: str) -> str | None:
     return None
 
 
+def confined_environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name in GIT_INHERITED}
+    return {**inherited, **GIT_ENVIRONMENT}
+
+
+def start_git(
+    program: str, arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], seconds: int
+) -> GitResult:
+    import subprocess
+
+    guards = [part for setting in GIT_GUARDS for part in ("-c", setting)]
+    try:
+        done = subprocess.run(
+            [program, "--no-pager", *guards, *arguments],
+            input=stdin,
+            capture_output=True,
+            env=environment,
+            timeout=seconds,
+            check=False,
+            start_new_session="GIT_TERMINAL_PROMPT" in environment,  # without a terminal, ssh cannot ask either
+        )
+    except OSError as error:
+        return GitResult(NOT_RUN, complaint=cause_of(error))
+    except subprocess.TimeoutExpired:
+        return GitResult(NOT_RUN, complaint=f"no answer in {seconds} seconds")
+    return GitResult(done.returncode, done.stdout, done.stderr.decode("utf-8", "replace"))
+
+
 def run_git(folder: str, *arguments: str, settings: Sequence[str] = (), stdin: bytes = b"") -> GitResult:
     program = find_git(folder) if os.path.isdir(folder) else None
     if not program:
         return GitResult(NOT_RUN)
-    import subprocess
-
-    options = [part for setting in (*GIT_GUARDS, *settings) for part in ("-c", setting)]
-    inherited = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name in GIT_INHERITED}
-    try:
-        done = subprocess.run(
-            [program, "--no-pager", "-C", folder, *options, *arguments],
-            input=stdin,
-            capture_output=True,
-            env={**inherited, **GIT_ENVIRONMENT},
-            timeout=GIT_SECONDS,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return GitResult(NOT_RUN)
-    return GitResult(done.returncode, done.stdout)
+    options = [part for setting in settings for part in ("-c", setting)]
+    return start_git(program, ["-C", folder, *options, *arguments], stdin, confined_environment(), GIT_SECONDS)
 
 
 def git_emails(folder: str) -> list[str]:
@@ -3786,6 +3922,251 @@ def state_of(paths: Iterable[str]) -> str:
             status = os.stat(path)
             facts.append((path, status.st_size, status.st_mtime_ns, status.st_ino))
     return short_hash(str(facts))
+
+
+# ==================================================================================================
+# Code: Remote
+# ==================================================================================================
+# Where `sync` leaves its snapshot: one commit without a parent, so that replacing it leaves no earlier text behind.
+# A folder is read and written in place, with every transport off. Only `Mirror` lets git use one.
+
+SYNC_BRANCH = "refs/heads/agent-memory"
+SYNC_SECONDS = 600
+REMOTE_LOCK = "agent-memory.lock"
+UNTIDY = "agent-memory.untidy"  # it stands while there may be objects that must not stay
+MOST_PACKS = 50
+MAX_DOWNLOAD_BYTES = 1024 * MIB
+SYSTEM_LITTER = (".DS_Store", "desktop.ini", "Thumbs.db", "lost+found", "System Volume Information")
+SYNC_SETTINGS = (
+    "core.logAllRefUpdates=false core.ignoreCase=false fastimport.unpackLimit=0 gc.auto=0 maintenance.auto=false "
+    "credential.interactive=false http.lowSpeedLimit=1 http.lowSpeedTime=60"
+).split()
+NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
+# A git hook's environment has these, and they would lead git to that project.
+PLACE_VARIABLES = r"GIT_(?:\w*DIR(?:ECTORY|ECTORIES)?|WORK_TREE|INDEX_FILE|NAMESPACE|SHALLOW_FILE|QUARANTINE_PATH)"
+
+
+class RemoteError(AgentMemoryError):
+    """Git failed. Another machine may have replaced the snapshot meanwhile."""
+
+
+def is_url(address: str) -> bool:
+    """As git tells them apart: a colon before any slash, and not a drive's."""
+    return bool(regex(r"[^/\\]{2,}?:").match(address)) and not address.startswith("file://")
+
+
+class Remote:
+    """A bare repository in a folder."""
+
+    advice = "check that the folder can be reached and written, and has room"
+
+    def __init__(self, program: str, folder: str, lock_seconds: int) -> None:
+        self.program = program
+        self.folder = folder
+        self.lock_seconds = lock_seconds
+
+    def _try(self, *arguments: str, stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> GitResult:
+        options = [part for setting in SYNC_SETTINGS for part in ("-c", setting)]
+        place = ["-C", self.folder, "--git-dir=.", "--no-replace-objects"]
+        environment = environment or {**confined_environment(), "GIT_DEFAULT_HASH": "sha1"}
+        return start_git(self.program, [*place, *options, *arguments], stdin, environment, SYNC_SECONDS)
+
+    def _checked(self, result: GitResult) -> GitResult:
+        if result.code:
+            said = shorten(result.complaint[-2000:], 500) or f"exit code {result.code}"
+            raise RemoteError(f"git failed ({said}). Nothing is lost; {self.advice}, then sync again")
+        return result
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> GitResult:
+        return self._checked(self._try(*arguments, stdin=stdin))
+
+    def _path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """So that no machine deletes objects that another is about to use. A lock of git's is then a dead one's."""
+        if link_target(self._path(REMOTE_LOCK)):
+            raise AgentMemoryError(f"{self._path(REMOTE_LOCK)} is a link; delete it")
+        with Lock(self._path(REMOTE_LOCK)).held(self.lock_seconds):
+            for name in ("HEAD.lock", "config.lock", f"{SYNC_BRANCH}.lock"):
+                remove_file(self._path(name))
+            yield
+
+    # The repository.
+
+    @property
+    def exists(self) -> bool:
+        return all(os.path.exists(self._path(name)) for name in ("HEAD", "config", "objects", "refs"))
+
+    @property
+    def is_unused(self) -> bool:
+        """Missing, empty, or left by a `create` that was cut short."""
+        names = set(list_folder(self.folder)).difference(SYSTEM_LITTER)
+        return not self.exists and (not names or REMOTE_LOCK in names)
+
+    def create(self) -> None:
+        make_folder(self.folder, is_private=True)
+        with self._alone():
+            if not self.exists:
+                self._git("init", "--quiet", "--bare", "--template=")
+                self._git("symbolic-ref", "HEAD", SYNC_BRANCH)
+
+    # Reading.
+
+    def tip(self) -> str:
+        """The snapshot's commit; nothing, if there is none."""
+        if not self.exists:
+            return ""
+        result = self._try("rev-parse", "--quiet", "--verify", SYNC_BRANCH)
+        return "" if result.code == 1 else self._checked(result).out.strip()
+
+    def files(self, commit: str) -> dict[str, str]:
+        """Each path's blob. A link or a submodule has none."""
+        entries = (item.partition("\t") for item in self._git("ls-tree", "-r", "-z", commit).items) if commit else ()
+        return {path: facts[12:] if facts[:3] == "100" else "" for facts, _, path in entries}
+
+    def read(self, blobs: Iterable[str], limit: int) -> dict[str, bytes]:
+        """Those of at most `limit` bytes."""
+        names = "".join(f"{blob}\n" for blob in unique(blobs)).encode()
+        listing = self._git("cat-file", "--batch-check", stdin=names).out.splitlines() if names else []
+        if any(line.endswith(" missing") for line in listing):
+            raise RemoteError(f"the snapshot in {self.folder} is damaged; sync to an empty folder to make a new one")
+        sizes = {blob: int(size) for blob, _, size in map(str.split, listing) if int(size) <= limit}
+        if sum(sizes.values()) > MAX_DOWNLOAD_BYTES:
+            raise AgentMemoryError(f"the remote has over {MAX_DOWNLOAD_BYTES // MIB} MiB to send, which is the limit")
+        data = self._git("cat-file", "--batch", stdin="\n".join([*sizes, ""]).encode()).data if sizes else b""
+        contents = {}
+        position = 0
+        for blob, size in sizes.items():
+            start = data.index(b"\n", position) + 1
+            contents[blob], position = data[start : start + size], start + size + 1
+        return contents
+
+    # Writing.
+
+    def mark_untidy(self) -> None:
+        write_atomically(self._path(UNTIDY), b"")
+
+    def replace(self, old: str, changes: Mapping[str, bytes | None]) -> dict[str, str] | None:
+        """Put a snapshot with these files written or removed in place of `old`, and return the new files' blobs.
+
+        None if another machine came first.
+        """
+        with self._alone():
+            if Remote.tip(self) != old:
+                return None
+            was_untidy = os.path.exists(self._path(UNTIDY))
+            self.mark_untidy()
+            commit, blobs = self._build(old, changes)
+            result = self._swap(old, commit)
+            now = self.tip() if result.code else commit
+            if now == old:
+                self._checked(result)
+            if now == commit and not was_untidy:
+                remove_file(self._path(UNTIDY))
+            return blobs if now == commit else None
+
+    def _build(self, old: str, changes: Mapping[str, bytes | None]) -> tuple[str, dict[str, str]]:
+        written = {path: data for path, data in changes.items() if data is not None}
+        marks = {path: number for number, path in enumerate(written, 2)}
+        stream = [b"blob\nmark :%d\ndata %d\n%s\n" % (marks[path], len(data), data) for path, data in written.items()]
+        lines = [f"commit {SYNC_BRANCH}", "mark :1", f"committer agent-memory <> {int(time.time())} +0000"]
+        lines += ["data 9", "Snapshot"]
+        if old:
+            lines.append(f'M 040000 {self._git("rev-parse", f"{old}^{{tree}}").out.strip()} ""')
+        lines += [f"D {to_json(path)}" for path in changes if path not in written]
+        lines += [f"M 100644 :{mark} {to_json(path)}" for path, mark in marks.items()]
+        lines += ["", *(f"get-mark :{mark}" for mark in (1, *marks.values()))]
+        lines += [f"reset {SYNC_BRANCH}", "", "done", ""]  # so that it moves no branch itself
+        stream.append("\n".join(lines).encode())
+        commit, *blobs = self._git("fast-import", "--quiet", "--done", stdin=b"".join(stream)).out.split()
+        return commit, dict(zip(marks, blobs))
+
+    def _swap(self, old: str, new: str) -> GitResult:
+        return self._try("update-ref", SYNC_BRANCH, new, old)
+
+    def _needs_tidying(self) -> bool:
+        packs = sum(name.endswith(".pack") for name in list_folder(self._path("objects", "pack")))
+        return os.path.exists(self._path(UNTIDY)) or packs > MOST_PACKS
+
+    def tidy(self) -> None:
+        """Delete each object that no branch leads to. `git prune` could run a program that the folder names."""
+        if not self._needs_tidying():
+            return
+        with self._alone():
+            objects, packs = self._path("objects"), self._path("objects", "pack")
+            if link_target(objects) or link_target(packs):
+                raise AgentMemoryError(f"{objects} is or holds a link, so old text in it stays; sync to a new folder")
+            in_packs = [os.path.join(packs, name) for name in list_folder(packs)]
+            doomed = [path for path in in_packs if os.path.basename(path).startswith(("tmp_", ".tmp-"))]
+            doomed += [path for path in in_packs if path.endswith(".keep") and read_text(path) == "fast-import"]
+            doomed += [self._path(name) for name in list_folder(self.folder) if name.startswith("fast_import_crash")]
+            loose = [path for path in files_under(objects) if len(os.path.basename(os.path.dirname(path))) == 2]
+            for path in doomed:
+                remove_git_files(path)
+            self._git("repack", "-a", "-d", "-n", "-q")
+            for path in [*loose, self._path(UNTIDY)]:  # what is needed of them is in the new pack
+                remove_git_files(path)
+
+
+class Mirror(Remote):
+    """A server's snapshot, copied into a folder of the store. It is only a cache."""
+
+    advice = (
+        "check that `git ls-remote` reaches that address without asking anything, "
+        f"and that you may force-push its branch {SYNC_BRANCH.rpartition('/')[2]}"
+    )
+
+    def __init__(self, program: str, folder: str, lock_seconds: int, url: str) -> None:
+        super().__init__(program, folder, lock_seconds)
+        self.url = url
+
+    @functools.cached_property
+    def _environment(self) -> Mapping[str, str]:
+        """The user's own, with their credentials and their rules for transports."""
+        own = {name: value for name, value in os.environ.items() if not regex(PLACE_VARIABLES).fullmatch(name)}
+        if own.keys().isdisjoint(["GIT_SSH", "GIT_SSH_COMMAND"]) and self._try("config", "core.sshCommand").code:
+            own["GIT_SSH_COMMAND"] = "ssh -o BatchMode=yes -o ConnectTimeout=60"
+        return {**own, **NO_PROMPTS}
+
+    def _over_network(self, *arguments: str) -> GitResult:
+        return self._try(*arguments, environment=self._environment)
+
+    def tip(self) -> str:
+        listing = self._checked(self._over_network("ls-remote", "--", self.url, SYNC_BRANCH)).out
+        theirs = "".join(line.split()[0] for line in listing.splitlines() if line.endswith(f"\t{SYNC_BRANCH}"))
+        if theirs == super().tip():
+            return theirs
+        was_untidy = os.path.exists(self._path(UNTIDY))
+        self.mark_untidy()
+        if theirs:
+            branch = f"+{SYNC_BRANCH}:{SYNC_BRANCH}"
+            self._checked(self._over_network("fetch", "--quiet", "--no-tags", "--depth=1", "--", self.url, branch))
+        else:
+            self._git("update-ref", "-d", SYNC_BRANCH)
+        if not was_untidy:
+            remove_file(self._path(UNTIDY))
+        return super().tip()
+
+    def _swap(self, old: str, new: str) -> GitResult:
+        if old:  # only for a shallow repository does git leave out what an unrelated commit has
+            write_atomically(self._path("shallow"), f"{old}\n".encode())
+        options = ["--quiet", "--no-signed", "--no-follow-tags", f"--force-with-lease={SYNC_BRANCH}:{old}"]
+        pushed = self._over_network("push", *options, "--", self.url, f"{new}:{SYNC_BRANCH}")
+        return pushed if pushed.code else super()._swap(old, new)
+
+    def tidy(self) -> None:
+        if self._needs_tidying():
+            remove_git_files(self.folder)
+
+
+def remove_git_files(path: str) -> None:
+    """Git makes its objects read-only, and Windows then refuses to delete them."""
+    for file in [path, *files_under(path)] if WINDOWS else ():
+        if os.path.isfile(file) and not link_target(file):
+            os.chmod(file, stat.S_IWRITE)
+    remove_tree(path)
 
 
 # ==================================================================================================
@@ -5412,6 +5793,10 @@ class Checkout:
 
 DEFAULT_ENGAGEMENT = "default"
 ENGAGEMENT_MARKER = ".agent-memory-engagement"
+LOST_FOLDER = (
+    "the working folder was deleted, so its repository and engagement cannot be told; "
+    "change into a folder that exists, and try again"
+)
 
 
 class Limits(NamedTuple):
@@ -6056,9 +6441,14 @@ class History:
         names = list_folder(folder) if is_id(note_id) else []
         return [os.path.join(folder, name) for name in names if name.endswith(".md") and name[0] != "."]
 
+    def number_of(self, note_id: str, hashed: str) -> int | None:
+        """As `history` counts them."""
+        names = enumerate(self.versions(note_id), 1)
+        return next((number for number, file in names if file.endswith(f"-{hashed}.md")), None)
+
     def next_version(self, note_id: str, data: bytes) -> str | None:
         """The file to keep `data` in, or None if it is the last version already."""
-        ending = f"-{sha256(data)[:8]}.md"  # two machines that share a folder then never pick one name
+        ending = f"-{version_hash(data)}.md"  # two machines then never pick one name for different texts
         versions = self.versions(note_id)
         number = len(versions)
         if versions:
@@ -6073,6 +6463,15 @@ class History:
 def version_path(note_id: str) -> str:
     """The path that a version is read at. It implies nothing but the id."""
     return f"notes/{note_id}.md"
+
+
+def version_hash(data: bytes) -> str:
+    return sha256(data)[:8]
+
+
+def as_version(stored: Stored) -> bytes:
+    """What the file's place implied must be spelled out, as history is elsewhere."""
+    return rewritten(stored.raw, version_path(stored.ref.id), stored.note)
 
 
 class Reads(NamedTuple):
@@ -6104,18 +6503,18 @@ class ReadLog:
             with contextlib.suppress(OSError, AgentMemoryError):
                 if append_line(path, lines) % READ_LOG_FOLD_BYTES <= len(lines):
                     with self._lock.held(0):
-                        _write_log(path, _totals(read_text(path)))
+                        _write_log(path, read_totals(read_text(path)))
 
     def touch(self, note_ids: Iterable[str]) -> None:
         """Mark notes as in use without counting a read."""
         self.add(note_ids, times=0)
 
     def totals(self) -> dict[str, Reads]:
-        return _totals("\n".join([*map(read_text, self._logs()), *self._rehearsed]))
+        return read_totals("\n".join([*map(read_text, self._logs()), *self._rehearsed]))
 
     def erase(self, note_ids: Collection[str]) -> None:
         for path in self._logs():
-            totals = _totals(read_text(path))
+            totals = read_totals(read_text(path))
             if not totals.keys().isdisjoint(note_ids):
                 _write_log(path, {note_id: reads for note_id, reads in totals.items() if note_id not in note_ids})
 
@@ -6129,7 +6528,7 @@ def _machine_name() -> str:
     return os.uname().nodename
 
 
-def _totals(log: str) -> dict[str, Reads]:
+def read_totals(log: str) -> dict[str, Reads]:
     totals: dict[str, Reads] = {}
     for note_id, times, moment in regex(r"(?m)^(\S+) (\d{1,12}) (\S{19}Z)$").findall(log):
         before = totals.get(note_id, UNREAD)
@@ -6137,9 +6536,59 @@ def _totals(log: str) -> dict[str, Reads]:
     return totals
 
 
+def log_of(totals: Mapping[str, Reads]) -> bytes:
+    return "".join(f"{note_id} {reads.times} {reads.last}\n" for note_id, reads in totals.items()).encode()
+
+
 def _write_log(path: str, totals: Mapping[str, Reads]) -> None:
-    lines = [f"{note_id} {reads.times} {reads.last}\n" for note_id, reads in totals.items()]
-    write_atomically(path, "".join(lines).encode())
+    write_atomically(path, log_of(totals))
+
+
+# ==================================================================================================
+# Storage: Tombstones
+# ==================================================================================================
+# What `forget` leaves, so that `sync` can repeat it elsewhere. A tombstone is a hash of an id with one of its texts,
+# and so tells neither. It acts once, on a store or a remote that has not seen it: what stands beside it came later.
+
+WHOLE_NOTE = "note"
+ONE_VERSION = "version"
+
+
+def fingerprints(kind: str, stored: Stored) -> set[str]:
+    """Masked too, as a version that came from the index is."""
+    return {f"{stored.ref.id} {kind} {note.content_hash()}" for note in (stored.note, stored.shown)}
+
+
+def drawer_of(note_id: str) -> str:
+    """A tombstone starts with this, so that only one note in 256 need be read to find what it is for."""
+    return f"{crc32(note_id.encode()) % 256:02x}"
+
+
+def tombstones_for(fingerprint: str) -> Iterator[str]:
+    """For the first time that it is forgotten, the second, and so on."""
+    for count in itertools.count():
+        yield drawer_of(fingerprint.split()[0]) + short_hash(f"{fingerprint} {count}", 30)
+
+
+def is_buried(prints: Iterable[str], known: Collection[str], acting: Collection[str]) -> bool:
+    """`acting` are those of the `known` tombstones that have yet to act."""
+    stones = (stone for each in prints for stone in itertools.takewhile(known.__contains__, tombstones_for(each)))
+    return any(stone in acting for stone in stones)
+
+
+class Tombstones:
+    def __init__(self, workspace: Workspace) -> None:
+        self._path = workspace.path("forgotten")
+
+    def read(self) -> frozenset[str]:
+        return frozenset(regex(r"[0-9a-f]{32}").findall(read_text(self._path)))
+
+    def add(self, stones: Iterable[str]) -> None:
+        write_atomically(self._path, "".join(f"{stone}\n" for stone in sorted(self.read().union(stones))).encode())
+
+    def bury(self, prints: Iterable[str]) -> None:
+        known = self.read()
+        self.add(next(stone for stone in tombstones_for(each) if stone not in known) for each in prints)
 
 
 # ==================================================================================================
@@ -6256,6 +6705,8 @@ def _labels_of(note: Note, words: Searchable) -> set[tuple[str, str]]:
         labels.update(("glob", glob) for glob in note.paths)
     if note.imported_from:
         labels.add(("imported", "page"))
+    if note.sync_conflicts:
+        labels.add(("conflict", "open"))
     if not note.archived_by:  # a note that merely decayed still answers for its files
         anchored = [anchor.path for anchor in mentions_of(note)]
         labels.update(("anchor", path) for path in anchored)
@@ -7065,6 +7516,98 @@ def _name_problem(root: Root, shown: str) -> Problem:
 
 
 # ==================================================================================================
+# Storage: Baseline
+# ==================================================================================================
+# What this store last had in common with a remote. Without it nothing is lost, but two different texts of one note
+# then count as a conflict.
+
+BASELINE_SCHEMA = """
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS synced(key TEXT PRIMARY KEY, path TEXT, blob TEXT, origin TEXT, stamp INT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS content(key TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE IF NOT EXISTS lineage(snapshot TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS untaken(path TEXT PRIMARY KEY) WITHOUT ROWID;
+"""
+MIRROR_FOLDER = "sync/mirror.git"
+
+
+class Synced(NamedTuple):
+    """A file as both sides had it. `key` is a note's id, or any other file's path."""
+
+    key: str
+    path: str
+    blob: str
+    origin: str = ""  # the snapshot that brought this text, and a checksum of it
+    stamp: int = UNSTAMPED  # of the file here, when it was last seen to hold that text
+
+
+class Baseline:
+    """Changes count once they are saved."""
+
+    def __init__(self, workspace: Workspace, is_rehearsal: bool = False) -> None:
+        self._path = workspace.path("sync", "baseline.db")
+        try:
+            self._load(is_rehearsal)
+        except sqlite3.Error as error:
+            self.close()
+            if not is_damage(error):
+                raise AgentMemoryError(f"{self._path}: {error}; check its permissions and the free space") from None
+            if not is_rehearsal:
+                remove_file(self._path)
+            self._load(is_rehearsal, is_damaged=True)
+
+    def _load(self, is_rehearsal: bool, is_damaged: bool = False) -> None:
+        self._db = sqlite3.connect(IN_MEMORY if is_rehearsal else self._path, timeout=BUSY_SECONDS)
+        if is_rehearsal and not is_damaged and os.path.isfile(self._path):
+            with contextlib.closing(sqlite3.connect(self._path)) as saved:
+                saved.backup(self._db)
+        self._db.executescript(BASELINE_SCHEMA)
+        self.files = {row[0]: Synced._make(row) for row in self._db.execute("SELECT * FROM synced").fetchall()}
+        self.lineage = {snapshot for (snapshot,) in self._db.execute("SELECT * FROM lineage")}
+        self.untaken = {path for (path,) in self._db.execute("SELECT * FROM untaken")}
+
+    def content(self, key: str) -> bytes | None:
+        row = self._db.execute("SELECT data FROM content WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def put(self, file: Synced, data: bytes | None = None) -> None:
+        self.files[file.key] = file
+        self._db.execute("REPLACE INTO synced VALUES (?, ?, ?, ?, ?)", file)
+        if data is not None:
+            self._db.execute("REPLACE INTO content VALUES (?, ?)", (file.key, data))
+
+    def drop(self, keys: Iterable[str]) -> None:
+        for key in list(keys):
+            self.files.pop(key, None)
+            for table in ("synced", "content"):
+                self._db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+
+    def drop_notes(self, note_ids: Collection[str], paths: Collection[str]) -> None:
+        """These notes with their history, and these other files."""
+        folders = tuple(f"history/{note_id}/" for note_id in note_ids)
+        self.drop(key for key in self.files if key in note_ids or key in paths or key.startswith(folders))
+
+    def save(self, lineage: Iterable[str] = (), untaken: Iterable[str] | None = None) -> None:
+        """`lineage` are snapshots that have now been taken in, but for their files that are `untaken`."""
+        self._db.executemany("INSERT INTO lineage VALUES (?)", zip(set(lineage) - self.lineage))
+        self.lineage.update(lineage)
+        if untaken is not None and set(untaken) != self.untaken:
+            self.untaken = set(untaken)
+            self._db.execute("DELETE FROM untaken")
+            self._db.executemany("INSERT INTO untaken VALUES (?)", zip(self.untaken))
+        self._db.commit()
+
+    def shrink(self) -> None:
+        """Only this removes deleted text from the file for certain."""
+        self._db.commit()
+        self._db.execute("VACUUM")
+
+    def close(self) -> None:
+        if hasattr(self, "_db"):
+            self._db.close()
+
+
+# ==================================================================================================
 # Storage: Library
 # ==================================================================================================
 # The one door. Nothing else writes, moves or deletes a note or a version of one.
@@ -7089,6 +7632,7 @@ class Change(NamedTuple):
     after: Note
     cause: str
     template: bytes | None = None  # the file to start from, if not `before`'s
+    path: str | None = None  # where it should go, if that place is free
 
 
 def refusal(file: str, verb: str) -> str:
@@ -7118,6 +7662,7 @@ class Library:
         self.credentials = sure_credentials()
         self.lock = Lock(workspace.path(".lock"))
         self.history = History(workspace)
+        self.tombstones = Tombstones(workspace)
         self.reads = ReadLog(workspace, self.lock, is_rehearsal)
         self.index_path = workspace.path("index.db")
         self._index_fault: sqlite3.Error | None = None
@@ -7170,6 +7715,10 @@ class Library:
     def has_changed_notes(self) -> bool:
         return self._indexer.has_changed_notes
 
+    @property
+    def has_linked_folders(self) -> bool:
+        return sum(not root.owner for root in self._roots.values()) > 1
+
     def root(self, name: str) -> Root:
         return self._roots.get(name) or self.teams.elsewhere[name]
 
@@ -7217,9 +7766,8 @@ class Library:
 
     def problems(self) -> list[Problem]:
         problems = self.catalogue.problems() + self._refused
-        has_links = sum(not root.owner for root in self._roots.values()) > 1
         first: dict[str, Card] = {}
-        for card in self.catalogue.cards(self.catalogue.shared_ids() if has_links else ()):
+        for card in self.catalogue.cards(self.catalogue.shared_ids() if self.has_linked_folders else ()):
             meant = first.setdefault(card.ref.id, card)
             if meant is not card:
                 message = f"has the same id as {meant.path}, which is the one that the id names; rename one of them"
@@ -7251,7 +7799,7 @@ class Library:
         """Returns the files that it touched."""
         before, after = change.before, change.after
         if not before:
-            root, path = self._place_for(after)
+            root, path = self._wanted_place(change) or self._place_for(after)
             self._write(root.file(path), self._bytes_for(change, path), after.team)
             return [(root, path)]
         old_root = self.root(before.ref.root)
@@ -7261,15 +7809,16 @@ class Library:
         if after.team and not before.note.team:
             return self._share(before, after)
         root, path = old_root, before.path
-        if (old_root.is_ours or after.team) and (after.type, after.archived) != (
-            before.note.type,
-            before.note.archived,
-        ):
-            root, path = self._place_for(after, before)
+        is_refiled = (after.type, after.archived) != (before.note.type, before.note.archived)
+        wanted = self._wanted_place(change)
+        if wanted or (is_refiled and (old_root.is_ours or after.team)):
+            root, path = wanted or self._place_for(after, before)
         data = self._bytes_for(change, path)
         if old_root.keeps_history and data != before.raw and not is_same(before.note, after, ignoring=LIFECYCLE):
-            # What the file's place implied must be spelled out, as history is elsewhere.
-            self._keep_version(after.id, rewritten(before.raw, version_path(after.id), before.note))
+            if change.cause == "sync":
+                self.keep_once(before)
+            else:
+                self._keep_version(after.id, as_version(before))
         if root.file(path) != source:  # first, so that a crash never leaves two files
             self.has_written = True
             self._disk.move_note(source, root.file(path))
@@ -7277,10 +7826,40 @@ class Library:
             self._write(root.file(path), data)
         return unique([(old_root, before.path), (root, path)])
 
+    def _wanted_place(self, change: Change) -> tuple[Root, str] | None:
+        root, path = self.root(PERSONAL), change.path
+        if not path or not self.is_own_place(path):
+            return None
+        is_there = change.before is not None and change.before.path == path
+        return (root, path) if is_there or not self._disk.exists(root.file(path)) else None
+
+    def is_own_place(self, path: str) -> bool:
+        """Whether no link leads out of the store on the way to a note's file."""
+        root = self.root(PERSONAL)
+        ways = [folder for folder in folders_above(path) if folder not in ("", "notes", ARCHIVE_FOLDER)]
+        is_blocked = any(os.path.isfile(root.file(folder)) for folder in ways[1:])
+        return not is_blocked and not any(link_target(root.file(way)) for way in ways)
+
+    def keep_once(self, stored: Stored) -> None:
+        """Add a version to history, unless another machine's history has brought it already."""
+        note_id, data = stored.ref.id, as_version(stored)
+        if not self.history.number_of(note_id, version_hash(data)):
+            self._keep_version(note_id, data)
+
+    def receive_file(self, file: str, data: bytes | None) -> None:
+        """For what `sync` brings beside notes. None removes the file."""
+        if data is None:
+            self._disk.remove_note(file)
+        else:
+            self._disk.write_note(file, data)
+
+    def read_file(self, file: str) -> bytes:
+        return self._disk.read(file)
+
     def _share(self, before: Stored, after: Note) -> list[tuple[Root, str]]:
         """The personal file goes last, so that a crash leaves the note twice rather than not at all."""
         touched = self._apply(Change(None, after, "share"))
-        self._keep_version(after.id, rewritten(before.raw, version_path(after.id), before.note))
+        self._keep_version(after.id, as_version(before))
         self._disk.remove_note(self.file_of(before))
         return [*touched, (self.root(before.ref.root), before.path)]
 
@@ -7372,10 +7951,12 @@ class Library:
 
     # Erasing and repair.
 
-    def erase(self, files: Iterable[str], note_ids: Collection[str], changes: Sequence[Change]) -> None:
+    def erase(
+        self, files: Iterable[str], note_ids: Collection[str], changes: Sequence[Change], prints: Collection[str] = ()
+    ) -> None:
         """Delete these files, these notes' read counts and all that was made from them, and commit the changes.
 
-        If any of that is not permitted, nothing changes.
+        `prints` get tombstones. If any of that is not permitted, nothing changes.
         """
         page = self.workspace.path("view.html")
         doomed = unique([*files, *self.litter(), *filter(os.path.lexists, [page])])
@@ -7386,6 +7967,9 @@ class Library:
         if WINDOWS:  # where a read-only file can be renamed, but not deleted
             for path in doomed:
                 require_writable(path)
+        if prints:  # these two first, or after a crash `sync` would take the note for one that was deleted by hand
+            self.tombstones.bury(prints)
+        self._erase_synced_copies(note_ids, doomed)
         with removing(doomed):
             self.commit(*changes)
             self.reads.erase(note_ids)
@@ -7395,6 +7979,14 @@ class Library:
         for folder in folders:
             if is_inside(folder, self.history.folder):
                 prune_folders(folder, [self.history.folder, self.workspace.store])
+
+    def _erase_synced_copies(self, note_ids: Collection[str], files: Iterable[str]) -> None:
+        if os.path.isdir(self.workspace.path("sync")):
+            remove_git_files(self.workspace.path(MIRROR_FOLDER))
+            paths = {file.removeprefix(self.workspace.store + os.sep).replace(os.sep, "/") for file in files}
+            with contextlib.closing(Baseline(self.workspace)) as baseline:
+                baseline.drop_notes(note_ids, paths)
+                baseline.shrink()
 
     def leftovers(self) -> list[str]:
         """Temporary files of writers that died. Only meaningful under the lock."""
@@ -10216,7 +10808,7 @@ def stamped(session: Session, note: Note, previous: Note) -> Note:
 def revise(session: Session, patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
     """The note that a write leaves: the patch over what was there, stamped with the here and now."""
     old = previous.note if previous else BLANK
-    note = patched(session, patch, previous, home)
+    note = patched(session, patch, previous, home)._replace(sync_conflicts=())
     if previous and old.archived:
         note = _revived(session, note, patch, previous)
     is_new_here = old.scope == "global" or not session.checkout.names_in(old)
@@ -10851,7 +11443,7 @@ def confirm_notes(session: Session, cards: Sequence[Card], at: Iterable[str]) ->
             faults += error.errors
             continue
         note, made = _recited(note, places, checkout.tree)
-        note = stamped(session, note, BLANK)._replace(updated=timestamp())
+        note = stamped(session, note, BLANK)._replace(updated=timestamp(), sync_conflicts=())
         if is_decayed(session.catalogue, stored.card()) and session.library.may_change(stored.ref, "move"):
             note = activated(note)
         changes.append(Change(stored, note, "confirm"))
@@ -11354,6 +11946,7 @@ def sources_lines(sources: Sequence[FoundSource]) -> list[str]:
 
 PAIR_BODY_BYTES = 300
 REVIEW_HEADINGS = {
+    "conflicts": "Changed on two machines; write or confirm each",
     "stale": "May be out of date",
     "similar": "May repeat or disagree",
     "dangling": "Links to no note",
@@ -11377,8 +11970,15 @@ if TYPE_CHECKING:
         dst: str
         sound: list[EdgeData]  # the note's other edges, as a write replaces them all
 
+    class LostVersion(Excerpt):
+        version: int
+
+    class Conflict(Excerpt):
+        others: list[LostVersion]
+
     class ReviewReply(TypedDict):
         repo: str | None
+        conflicts: list[Conflict]
         stale: list[Doubt]
         similar: list[SimilarPair]
         dangling: list[Dangling]
@@ -11401,6 +12001,26 @@ def _pair_lines(pair: SimilarPair) -> list[str]:
     for note in pair["notes"]:
         (about,) = team_marks(note) or [day_of(note["updated"])]
         lines.append(quoted(f"{note['id']} ({about}): {one_line(note['title'])}. {note['body']}"))
+    return lines
+
+
+def sync_conflicts(library: Library) -> list[Conflict]:
+    """Of every repository, as nothing else would bring them up."""
+    conflicts: list[Conflict] = []
+    for _, _, note in library.catalogue.cards(library.catalogue.labelled("conflict", "open")):
+        numbers = [library.history.number_of(note.id, hashed) for hashed in note.sync_conflicts]
+        files, readable = library.history.versions(note.id), library.readable_versions(note.id)
+        lost = {number: readable[files[number - 1]] for number in numbers if number and files[number - 1] in readable}
+        others: list[LostVersion] = [{**_excerpt(old.shown), "version": number} for number, old in lost.items()]
+        conflicts.append({**_excerpt(note), "others": others})
+    return conflicts
+
+
+def _conflict_lines(conflict: Conflict) -> list[str]:
+    lines = [f"- {conflict['id']} now says:", quoted(f"{one_line(conflict['title'])}. {conflict['body']}")]
+    for other in conflict["others"]:
+        lines.append(f"  The other text, which `restore {conflict['id']} --version {other['version']}` brings back:")
+        lines.append(quoted(f"{one_line(other['title'])}. {other['body']}"))
     return lines
 
 
@@ -11456,6 +12076,8 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
     ]
     limit = session.limits.review_bytes if budget is None else budget
     room = Budget(limit - 2 * CLOSING_BYTES - limit // 20)
+    clashes = sync_conflicts(library)
+    conflicts = _fitting(clashes, _conflict_lines, room, limit // 4)
     unreadable = _fitting(files, _unreadable_file_lines, room, limit // 10)
     dangling = _fitting(links, _dangling_lines, room, limit // 10)
     described: Iterator[SimilarPair] = (
@@ -11466,12 +12088,19 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
     stale = shown_doubts(session, found.doubts, room)
     return {
         "repo": session.checkout.name,
+        "conflicts": conflicts,
         "stale": stale,
         "similar": similar,
         "dangling": dangling,
         "unreadable": unreadable,
         "sources": unread_sources(session),
-        "totals": {"stale": len(found.doubts), "similar": len(pairs), "dangling": len(links), "unreadable": len(files)},
+        "totals": {
+            "stale": len(found.doubts),
+            "similar": len(pairs),
+            "dangling": len(links),
+            "unreadable": len(files),
+            "conflicts": len(clashes),
+        },
         "omitted": [doubt["id"] for doubt in found.doubts[len(stale) :]][:MAX_NAMED_IDS],
         "movable": len(found.movable),
         "checked": found.checked,
@@ -11483,6 +12112,7 @@ def review(session: Session, budget: int | None = None) -> ReviewReply:
 def render_review(reply: ReviewReply) -> list[str]:
     totals = reply["totals"]
     entries = {
+        "conflicts": list(map(_conflict_lines, reply["conflicts"])),
         "stale": [doubt_lines([doubt]) for doubt in reply["stale"]],
         "similar": list(map(_pair_lines, reply["similar"])),
         "dangling": list(map(_dangling_lines, reply["dangling"])),
@@ -11606,7 +12236,7 @@ def restore_note(session: Session, id: str, version: int | None = None) -> Resto
         raise AgentMemoryError(refusal(library.file_of(current), "move"))
     if version:
         old = _open_version(library, note_id, version)
-        note = activated(old.note)._replace(id=note_id, updated=timestamp())
+        note = activated(old.note)._replace(id=note_id, updated=timestamp(), sync_conflicts=())
         if current:  # a version that came from the index is masked
             session.warnings += placeholder_warnings(note, current)
         change = Change(current, note, "restore", old.raw)
@@ -11866,6 +12496,19 @@ class Erasure:
                 if holds_text and not is_still_said and file not in self.versions:
                     self.versions.append(file)
 
+    def files(self) -> list[str]:
+        return unique(claimant.file for claimant in self.claimants)
+
+    def fingerprints(self) -> set[str]:
+        """What another machine can know the same text by. Git carries a team note, so that needs none."""
+        erased = [claimant.stored for claimant in self.claimants if claimant.stored and claimant.root.is_ours]
+        for file in self.versions:
+            note_id = os.path.basename(os.path.dirname(file))
+            with contextlib.suppress(ParseError, OSError):
+                erased.append(self.library.open_version(note_id, file))
+        kinds = [WHOLE_NOTE if stored.ref.id in self.gone_ids else ONE_VERSION for stored in erased]
+        return {each for kind, stored in zip(kinds, erased) for each in fingerprints(kind, stored)}
+
     def changes_to_others(self) -> list[Change]:
         """So that no claim or pointer is left to catch a later note of the same id."""
         library = self.library
@@ -11890,13 +12533,13 @@ class Erasure:
 def forget_note(session: Session, id: str, yes: bool = False) -> ForgetReply:
     library = session.library
     erasure = Erasure(library, id)
-    files = unique(claimant.file for claimant in erasure.claimants)
+    files = erasure.files()
     if not yes:
         raise AgentMemoryError(
             f"this would erase {', '.join(files) or id} and {plural(len(erasure.versions), 'earlier version')} for "
             f"good; add --yes, or keep the text with `agent-memory archive {erasure.note_id}`"
         )
-    library.erase([*files, *erasure.versions], erasure.gone_ids, erasure.changes_to_others())
+    library.erase([*files, *erasure.versions], erasure.gone_ids, erasure.changes_to_others(), erasure.fingerprints())
     session.warnings += erasure.warnings
     write_routing(session)
     return {"id": erasure.note_id, "forgotten": True, "files": files, "versions": len(erasure.versions)}
@@ -12214,7 +12857,7 @@ class Threads:
             self._keep_previous(thread_id, credentials)
         make_folder(self.folder, is_private=True)
         write_atomically(path, text.encode("utf-8", "replace"))
-        self._update_index(thread_id)
+        self.update_index([thread_id])
 
     def close(self, thread_id: str) -> None:
         """Mark a thread as done. The rest of its file stays as it is."""
@@ -12224,7 +12867,7 @@ class Threads:
             replace_content(path, with_entries(verbatim(read_bytes(path)), entries).to_bytes())
         except ParseError as error:
             raise AgentMemoryError(f"{path}: {error}") from None
-        self._update_index(thread_id)
+        self.update_index([thread_id])
 
     def _keep_previous(self, thread_id: str, credentials: Redactor) -> None:
         """The text that is about to be replaced becomes the previous one, and the one before goes to history."""
@@ -12235,8 +12878,8 @@ class Threads:
             write_atomically(os.path.join(self.history_folder, thread_id, name), older)
         write_atomically(previous, credentials.file(read_bytes(self.file(thread_id)), {}))
 
-    def _update_index(self, written: str) -> None:
-        """Rewrite one thread's row and add any that are missing. Whatever else the file holds stays."""
+    def update_index(self, written: Iterable[str]) -> None:
+        """Rewrite these threads' rows and add any that are missing. Whatever else the file holds stays."""
         path = os.path.join(self.folder, "index.md")
         file = verbatim(read_bytes(path)) if read_text(path) else Verbatim("")  # a damaged one is made anew
         lines = [line.rstrip("\r\n") for line in file.lines()] or ["# Handoffs"]
@@ -12244,8 +12887,8 @@ class Threads:
             lines += ["", *INDEX_HEADER]
         table = [number for number, line in enumerate(lines) if _is_table_row(line)]
         rows = {_row_id(lines[number]): number for number in table[len(INDEX_HEADER) :]}
-        if written in rows:
-            lines[rows[written]] = _thread_row(self.read(written))
+        for thread_id in rows.keys() & written:
+            lines[rows[thread_id]] = _thread_row(self.read(thread_id))
         missing = [_thread_row(self.read(each)) for each in self.ids() if self.redact(each) not in rows]
         end = table[-1] + 1
         lines = lines[:end] + missing + lines[end:]
@@ -12490,6 +13133,7 @@ def matching_threads(threads: Threads, question: str) -> list[Thread]:
 # ==================================================================================================
 
 CHECKPOINT_SECTIONS = {"done": "What was done", "decisions": "Key decisions", "unfinished": "Not finished"}
+CHECKPOINT_RULE = r"\n---\n+(?=# )"  # between two of one day
 DETACHED = "HEAD"  # as git calls the branch when there is none
 SESSIONS_FOLDERS = {"checkpoints": "checkpoints", "progress": "tmp"}  # in a repository that keeps its own
 
@@ -12525,12 +13169,16 @@ def state_folder(session: Session, kind: str, create: bool = False) -> str:
     if not place:
         place = RepoRef(session.redact(os.path.basename(workspace.cwd)), (short_hash(os.path.normcase(workspace.cwd)),))
     record = workspace.path("places.json")
-    known = {name: strings_in(value) for name, value in read_mapping(record).items()}
+    known = as_places(read_mapping(record))
     name = _place_name(place, known)
     identities = unique([*known.get(name, []), *place.former, *place.identities])
     if create and identities != known.get(name):
         write_atomically(record, to_json({**known, name: identities}, 1).encode())
     return workspace.path(kind, name)
+
+
+def as_places(value: object) -> dict[str, list[str]]:
+    return {name: strings_in(identities) for name, identities in value.items()} if isinstance(value, dict) else {}
 
 
 def _place_name(place: RepoRef, known: Mapping[str, list[str]]) -> str:
@@ -12716,7 +13364,7 @@ def _last_checkpoint(session: Session) -> list[SavedState]:
     """This branch's, or else the newest of any."""
     of_other_branches = []
     for path in reversed(checkpoint_files(state_folder(session, "checkpoints"))):
-        for text in regex(r"\n---\n+(?=# )").split(read_text(path)):
+        for text in regex(CHECKPOINT_RULE).split(read_text(path)):
             if not _other_branch(session, text):
                 return [_saved_state(session, "checkpoint", "Last checkpoint", path, text)]
             of_other_branches.append((path, text))
@@ -15580,6 +16228,995 @@ command(
 
 
 # ==================================================================================================
+# Features: Cargo
+# ==================================================================================================
+# What `sync` carries, by its path in a snapshot. Nothing else is sent, and nothing else is taken.
+
+PLAIN_NAME = r"[^./\\][^/\\]{0,200}"
+CARGO = {
+    "note": rf"notes/(?:{PLAIN_NAME}/){{0,20}}{PLAIN_NAME}\.(?:md|MD|Md|markdown)",
+    "version": rf"history/(?:[a-z0-9-]{{1,100}}|_(?:handoffs|checkpoints|progress)/{PLAIN_NAME})/{PLAIN_NAME}\.md",
+    "handoff": rf"handoffs/(?!index\.md){PLAIN_NAME}\.md",
+    "checkpoint": rf"checkpoints/{PLAIN_NAME}/{PLAIN_NAME}\.md",
+    "progress": rf"progress/{PLAIN_NAME}/progress-{PLAIN_NAME}\.md",
+    "reads": r"reads/[0-9a-f]{8}\.log",
+}
+NOT_ON_WINDOWS = rf'(?i)[<>:"|?*]|[ .]/|~\d|/(?:{WINDOWS_DEVICES})[./]'
+HOLDS_CREDENTIAL = "it holds what looks like a credential; `doctor` says more, and it travels once that is taken out"
+
+
+class Parcel(NamedTuple):
+    """A file on its way."""
+
+    path: str
+    data: bytes
+
+
+def cargo_kind(path: str) -> str | None:
+    pattern = "|".join(f"(?P<{kind}>{shape})" for kind, shape in CARGO.items())
+    match = regex(pattern).fullmatch(path) if path.isprintable() and "\ufffd" not in path else None
+    return match.lastgroup if match else None
+
+
+def version_owner(path: str) -> str | None:
+    """The id of the note that a file in history is a version of."""
+    parts = path.split("/")
+    return parts[1] if parts[0] == "history" and len(parts) == 3 else None
+
+
+def holds_credential(parcel: Parcel, scan: Redactor) -> bool:
+    """A note is scanned as the values it holds, as YAML may have folded or escaped one."""
+    owner = version_owner(parcel.path)
+    if sure_credentials().find(parcel.path):
+        return True
+    text = parcel.data.decode("latin-1")
+    with contextlib.suppress(ParseError):
+        text = decode(parcel.data)
+        if owner or parcel.path.startswith("notes/"):
+            path = version_path(owner) if owner else parcel.path
+            tally: Tally = {}
+            masked(parse_note(text, path), path, scan, tally)
+            return bool(tally)
+    return bool(scan.find(text))
+
+
+class Hold:
+    """The files of a store that may travel. No link is followed to one, but for the store's own folders of notes."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.workspace = library.workspace
+
+    def file(self, path: str) -> str:
+        top, _, rest = path.partition("/")
+        if top == "handoffs":
+            return os.path.join(self.workspace.handoffs, rest) if rest else self.workspace.handoffs
+        return self.workspace.path(path)
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return self.library.read_file(self.file(path))
+        except FileNotFoundError:
+            return None
+
+    def fault_of(self, path: str) -> str | None:
+        """Why a file that is no note cannot be put here."""
+        if WINDOWS and regex(NOT_ON_WINDOWS).search(path):
+            return "Windows does not allow its name; rename it where it came from"
+        ways = [self.file(way) for way in folders_above(path) if way]
+        if any(map(link_target, ways)) or any(map(os.path.isfile, ways[1:])) or os.path.isdir(ways[0]):
+            return "a link or another file is in its way here; move that"
+        return None
+
+    def notes(self) -> dict[str, SourceFile]:
+        """The store's own, by id."""
+        catalogue = self.library.catalogue
+        copies = {path for root, path, kind, _ in catalogue.problems() if kind == "copy" and root == PERSONAL}
+        return {
+            file.id: file for file in catalogue.files() if file.id and file.root == PERSONAL and file.path not in copies
+        }
+
+    def linked_ids(self) -> set[str]:
+        """Their history stays here, as they do."""
+        if not self.library.has_linked_folders:
+            return set()
+        files = self.library.catalogue.files()
+        return {file.id for file in files if file.id and file.root != PERSONAL and not is_team(file.root)}
+
+    def is_unreadable(self, note_id: str, path: str) -> bool:
+        """Whether a note that the index lacks is still there."""
+        return any(f"{path}/".startswith(f"{other}/") or _id_by_name(other) == note_id for other in self._unreadable)
+
+    @functools.cached_property
+    def _unreadable(self) -> list[str]:
+        problems = self.library.catalogue.problems()
+        return [path for root, path, kind, _ in problems if root == PERSONAL and kind in ("unreadable", "inaccessible")]
+
+    def other_files(self) -> list[str]:
+        paths = []
+        folders = [top for top in ("history", "handoffs", "checkpoints", "progress") if not link_target(self.file(top))]
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError), os.scandir(self.file(folder)) as entries:
+                for entry in entries:
+                    if entry.is_file(follow_symlinks=False):
+                        paths.append(f"{folder}/{entry.name}")
+                    elif entry.is_dir(follow_symlinks=False) and not (WINDOWS and link_target(entry.path)):
+                        folders.append(f"{folder}/{entry.name}")
+        return paths
+
+
+# ==================================================================================================
+# Features: Ledger
+# ==================================================================================================
+# No commit has a parent, so the ledger in each snapshot says what git's history would: which snapshots it takes in, and
+# which of them brought each file. A remote that was emptied, replaced or rolled back thus shows as merely behind.
+
+LEDGER_FILE = "agent-memory.json"
+LEDGER_FORMAT = 1
+
+
+class Ledger(NamedTuple):
+    store: str  # a hash of the engagement's name
+    lineage: frozenset[str]
+    origins: Mapping[str, object]  # by path, as in `Synced`. History and reads need none, as they only grow
+    tombstones: frozenset[str]
+    places: Mapping[str, list[str]]  # which repository each folder of checkpoints is for
+
+    def to_bytes(self) -> bytes:
+        lists = {"lineage": sorted(self.lineage), "tombstones": sorted(self.tombstones)}
+        document = {"format": LEDGER_FORMAT, **dict(zip(self._fields, self)), **lists}
+        return json.dumps(document, separators=(",\n", ":")).encode()
+
+
+def read_ledger(data: bytes) -> Ledger:
+    """A missing or damaged one says nothing, and so deletes nothing."""
+    given: Json = {}
+    with contextlib.suppress(ValueError, RecursionError):
+        given = lower_keys(json.loads(data))
+    if whole_number(given.get("format")) > LEDGER_FORMAT:
+        raise AgentMemoryError(
+            "a later release of agent-memory wrote to this remote; upgrade this one, then sync again"
+        )
+    origins = given.get("origins")
+    return Ledger(
+        str(given.get("store") or ""),
+        frozenset(filter(str.isalnum, strings_in(given.get("lineage")))),
+        origins if isinstance(origins, dict) else {},
+        frozenset(filter(regex(r"[0-9a-f]{32}").fullmatch, strings_in(given.get("tombstones")))),
+        as_places(given.get("places")),
+    )
+
+
+def sync_origin(snapshot: str, data: bytes) -> str:
+    return f"{snapshot} {crc32(data):08x}"
+
+
+def snapshot_in(origin: str) -> str:
+    return origin.partition(" ")[0]
+
+
+class Snapshot:
+    """What the remote has."""
+
+    def __init__(self, remote: Remote, tip: str) -> None:
+        self.tip = tip
+        self.blobs = remote.files(tip)
+        blob = self.blobs.pop(LEDGER_FILE, "")
+        self.ledger = read_ledger(remote.read([blob], MAX_DOCUMENT_BYTES).get(blob, b"") if blob else b"")
+        if not all(map(self.blobs.get, self.ledger.origins)):  # files were taken out, so it holds less than it says
+            self.ledger = self.ledger._replace(lineage=frozenset())
+
+    def origin(self, parcel: Parcel) -> str:
+        """A file that someone changed with git alone is from no snapshot."""
+        stated = str(self.ledger.origins.get(parcel.path))
+        return stated if stated == sync_origin(snapshot_in(stated), parcel.data) else sync_origin("", parcel.data)
+
+    def follows(self, synced: Synced) -> bool:
+        """Whether it has taken in that version."""
+        return snapshot_in(synced.origin) in self.ledger.lineage or not snapshot_in(synced.origin)
+
+
+class SyncReport:
+    """Notes by id, and working state by path. History and reads travel unlisted."""
+
+    def __init__(self) -> None:
+        self.sent: list[str] = []
+        self.received: list[str] = []
+        self.merged: list[str] = []
+        self.conflicts: list[str] = []
+        self.forgotten = 0
+        self.withheld: dict[str, str] = {}  # why, by path
+        self.refused: dict[str, str] = {}
+
+
+class Exchange:
+    """One try at a sync: the three sides, and what is known of them so far."""
+
+    def __init__(self, session: Session, theirs: Snapshot, baseline: Baseline, report: SyncReport) -> None:
+        self.session = session
+        self.library = session.library
+        self.hold = Hold(session.library)
+        self.theirs = theirs
+        self.baseline = baseline
+        self.report = report
+        self.scan = Redactor(CREDENTIAL_RULES)
+        self.tombstones = session.library.tombstones.read()
+        self.arrivals: dict[str, bytes] = {}  # the remote's files that may differ from the baseline's
+        self.their_notes: dict[str, Stored] = {}  # those of them that are notes, by id
+        self.doomed: set[str] = set()  # paths that must leave the remote
+        self.erased: set[str] = set()  # ids and paths, which a dry run only pretends to erase
+        self.untaken: set[str] = set()  # keys and paths whose remote version could not be taken in
+
+    @functools.cached_property
+    def their_history(self) -> Mapping[str | None, list[str]]:
+        paths: dict[str | None, list[str]] = {}
+        for path in self.theirs.blobs:
+            paths.setdefault(version_owner(path), []).append(path)
+        return paths
+
+
+# ==================================================================================================
+# Features: Fetching
+# ==================================================================================================
+
+MOST_DELETED_BY_HAND = 10
+
+
+def wanted_paths(exchange: Exchange) -> list[str]:
+    """The remote's files that are not as last synced, and those that a new tombstone may concern."""
+    blobs, ledger = exchange.theirs.blobs, exchange.theirs.ledger
+    drawers = {stone[:2] for stone in exchange.tombstones ^ ledger.tombstones}
+    known = {
+        path
+        for key, path, blob, origin, _ in exchange.baseline.files.values()
+        if blobs.get(path) == blob
+        and not (origin and ledger.origins.get(path, origin) != origin)
+        and not (drawers and drawer_of(version_owner(path) or key) in drawers)
+    }
+    return [path for path in blobs if path not in known]
+
+
+def drop_lost_folders(exchange: Exchange) -> None:
+    """Many files that are all gone were lost, not deleted one by one. Out of the baseline, they come back."""
+    for top in ("notes", "handoffs"):
+        files = [file for file in exchange.baseline.files.values() if file.path.startswith(f"{top}/")]
+        if len(files) > MOST_DELETED_BY_HAND and not any(
+            each.endswith(NOTE_ENDINGS) for each in files_under(exchange.hold.file(top))
+        ):
+            exchange.baseline.drop(file.key for file in files)
+
+
+def fetch_arrivals(exchange: Exchange, remote: Remote) -> None:
+    blobs, refused = exchange.theirs.blobs, exchange.report.refused
+    paths = wanted_paths(exchange)
+    contents = remote.read([blobs[path] for path in paths if blobs[path] and cargo_kind(path)], MAX_FILE_BYTES)
+    for done, path in enumerate(paths, 1):
+        if not cargo_kind(path) or not blobs[path]:
+            refused[path] = "sync carries no such file; remove it from the remote"
+        elif blobs[path] not in contents:
+            refused[path] = f"it is over the limit of {MAX_FILE_BYTES // MIB} MiB; split it where it came from"
+        else:
+            _check_arrival(exchange, Parcel(path, contents[blobs[path]]))
+        exchange.session.progress("Checking", done, len(paths))
+
+
+def _check_arrival(exchange: Exchange, parcel: Parcel) -> None:
+    path, data = parcel
+    try:
+        if holds_credential(parcel, exchange.scan):
+            raise AgentMemoryError("it holds what looks like a credential; take that out where it came from")
+        if cargo_kind(path) == "note":
+            stored = stored_from(data, PERSONAL, path, exchange.library.redact)
+            other = exchange.baseline.files.get(stored.ref.id)
+            is_there_too = other and other.path != path and exchange.theirs.blobs.get(other.path) == other.blob
+            if is_there_too or exchange.their_notes.setdefault(stored.ref.id, stored) is not stored:
+                raise AgentMemoryError("another file there has the same id; remove one from the remote")
+        exchange.arrivals[path] = data
+    except AgentMemoryError as error:
+        exchange.report.refused[path] = str(error)
+
+
+# ==================================================================================================
+# Features: Burying
+# ==================================================================================================
+# Each side's new tombstones act on the other side, before anything is merged.
+
+
+def _readable(library: Library, note_id: str, parcels: Iterable[Parcel]) -> dict[str, Stored]:
+    versions = {}
+    for path, data in parcels:
+        with contextlib.suppress(ParseError):
+            versions[path] = stored_from(
+                data, PERSONAL, version_path(note_id) if version_owner(path) else path, library.redact
+            )
+    return versions
+
+
+def _victims(versions: Mapping[str, Stored], known: Collection[str], acting: Collection[str]) -> list[str] | None:
+    """Of one note's files, those that must go; None if the whole note must."""
+    if any(is_buried(fingerprints(WHOLE_NOTE, stored), known, acting) for stored in versions.values()):
+        return None
+    buried = [path for path, old in versions.items() if is_buried(fingerprints(ONE_VERSION, old), known, acting)]
+    return list(filter(version_owner, buried))
+
+
+def bury_there(exchange: Exchange) -> None:
+    known = exchange.tombstones | exchange.theirs.ledger.tombstones
+    acting = known - exchange.theirs.ledger.tombstones
+    drawers = {stone[:2] for stone in acting}
+    ids_by_path = {stored.path: note_id for note_id, stored in exchange.their_notes.items()}
+    paths_by_id: dict[str, list[str]] = {}
+    for path in exchange.theirs.blobs if acting else ():
+        note_id = ids_by_path.get(path) or version_owner(path)
+        if note_id and drawer_of(note_id) in drawers:
+            paths_by_id.setdefault(note_id, []).append(path)
+    for note_id, paths in paths_by_id.items():
+        parcels = [Parcel(path, exchange.arrivals[path]) for path in paths if path in exchange.arrivals]
+        victims = _victims(_readable(exchange.library, note_id, parcels), known, acting)
+        if victims is None:
+            exchange.their_notes.pop(note_id, None)
+            exchange.report.forgotten += 1
+        exchange.doomed.update(paths if victims is None else victims)
+    for path in exchange.doomed:
+        exchange.arrivals.pop(path, None)
+        exchange.report.refused.pop(path, None)
+        del exchange.theirs.blobs[path]
+
+
+def _own_versions(exchange: Exchange, note_id: str, file: SourceFile | None) -> dict[str, Stored]:
+    """By path. What was last synced is under the id."""
+    paths = [f"history/{note_id}/{os.path.basename(each)}" for each in exchange.library.history.versions(note_id)]
+    paths += [file.path] if file else []
+    parcels = [Parcel(path, exchange.hold.read(path) or b"") for path in paths]
+    versions = _readable(exchange.library, note_id, parcels)
+    base = last_synced(exchange, note_id)
+    return {**versions, note_id: base} if base else versions
+
+
+def last_synced(exchange: Exchange, note_id: str) -> Stored | None:
+    data = exchange.baseline.content(note_id)
+    if data is None:
+        return None
+    return stored_from(data, PERSONAL, exchange.baseline.files[note_id].path, exchange.library.redact)
+
+
+def bury_here(exchange: Exchange) -> None:
+    known = exchange.tombstones | exchange.theirs.ledger.tombstones
+    acting = known - exchange.tombstones
+    if not acting:
+        return
+    library, notes = exchange.library, exchange.hold.notes()
+    drawers = {stone[:2] for stone in acting}
+    note_ids, paths = [], []
+    for note_id in unique([*notes, *library.history.ids(), *filter(is_id, exchange.baseline.files)]):
+        if drawer_of(note_id) in drawers:
+            victims = _victims(_own_versions(exchange, note_id, notes.get(note_id)), known, acting)
+            note_ids += [note_id] if victims is None else []
+            paths += victims or []
+    exchange.report.forgotten += len(note_ids)
+    if library.is_rehearsal:
+        exchange.erased.update(note_ids + paths)
+    else:
+        _erase_here(exchange, note_ids, paths, notes)
+        library.tombstones.add(acting)  # last, so that a sync that is cut short erases again
+    exchange.baseline.drop_notes(note_ids, paths)
+    exchange.tombstones = known
+
+
+def _erase_here(exchange: Exchange, note_ids: list[str], paths: list[str], notes: Mapping[str, SourceFile]) -> None:
+    """All in one, as each erasure starts a new index."""
+    library = exchange.library
+    files = list(map(exchange.hold.file, paths))
+    for note_id in notes.keys() & note_ids:
+        library.commit(*Erasure(library, exchange.hold.file(notes[note_id].path)).changes_to_others())
+    notes = exchange.hold.notes()
+    for note_id in note_ids:
+        if note_id in notes:
+            files += Erasure(library, exchange.hold.file(notes[note_id].path)).files()
+        folder = os.path.join(library.history.folder, note_id)
+        files += [folder] if link_target(folder) else files_under(folder)
+    unfinished = library.workspace.path("sync", "erasing")  # after a crash, the files are gone before their copies
+    if files or note_ids or os.path.exists(unfinished):
+        unread = {*note_ids, *read_text(unfinished).split()} - (notes.keys() - set(note_ids))
+        write_atomically(unfinished, " ".join(unread).encode())
+        library.erase(files, unread, [])
+        write_routing(exchange.session)
+        remove_file(unfinished)
+
+
+# ==================================================================================================
+# Features: Receiving
+# ==================================================================================================
+# What the remote has is merged into the store, and becomes the baseline. What then differs is for sending.
+
+
+def _is_behind(exchange: Exchange, parcel: Parcel) -> bool:
+    """Whether this store has taken in that version before, and has moved on from it."""
+    baseline = exchange.baseline
+    return snapshot_in(exchange.theirs.origin(parcel)) in baseline.lineage and parcel.path not in baseline.untaken
+
+
+def _note_as_synced(exchange: Exchange, key: str, parcel: Parcel) -> None:
+    synced = Synced(key, parcel.path, exchange.theirs.blobs[parcel.path], exchange.theirs.origin(parcel))
+    exchange.baseline.put(synced, parcel.data)
+
+
+def _refuse(exchange: Exchange, key: str, path: str, why: str) -> None:
+    exchange.report.refused[path] = why
+    exchange.untaken.update([key, path])
+
+
+def _has_same_file(first: Stored, second: Stored | None) -> bool:
+    return second is not None and (first.path, first.raw) == (second.path, second.raw)
+
+
+def _is_in_their_history(exchange: Exchange, stored: Stored) -> bool:
+    ending = f"-{version_hash(as_version(stored))}.md"
+    return any(path.endswith(ending) for path in exchange.their_history.get(stored.ref.id, ()))
+
+
+def _merge_note(exchange: Exchange, base: Stored | None, ours: Stored, theirs: Stored) -> None:
+    library, note_id = exchange.library, ours.ref.id
+    was_overwritten_here = library.history.number_of(note_id, version_hash(as_version(theirs)))
+    if was_overwritten_here and not _is_in_their_history(exchange, theirs):
+        return  # the two stores are copies of one, or a sync was cut short
+    winner, loser = sorted(
+        [ours, theirs], key=lambda each: (each.note.updated or "", each.raw, each.path), reverse=True
+    )
+    note, is_conflict = reconciled(base.note if base else None, winner.note, loser.note)
+    if is_conflict:
+        lost = version_hash(scrubbed(as_version(loser), version_path(note_id), library.credentials))
+        note = note._replace(sync_conflicts=join_lists(note.sync_conflicts, (lost,)))
+        exchange.report.conflicts.append(note_id)
+    template = next((each for each in (theirs, ours) if each.note.foreign == note.foreign), winner)
+    movers = [theirs, ours] if base and ours.path == base.path else [ours, theirs]
+    paths = [each.path for each in movers if (each.note.type, each.note.archived) == (note.type, note.archived)]
+    library.commit(Change(ours, note, "sync", template.raw, next(iter(paths), None)))
+    if not is_same(theirs.note, note, ignoring=LIFECYCLE):
+        library.keep_once(theirs)
+    exchange.report.merged.append(note_id)
+
+
+def _take_note(exchange: Exchange, theirs: Stored) -> None:
+    library, note_id = exchange.library, theirs.ref.id
+    parcel = Parcel(theirs.path, theirs.raw)
+    base = last_synced(exchange, note_id)
+    if base and not _has_same_file(theirs, base) and _is_behind(exchange, parcel):
+        return
+    if not _has_same_file(theirs, base):
+        card = None if note_id in exchange.erased else library.catalogue.index.card(NoteRef(PERSONAL, note_id))
+        ours = library.open(card) if card else None
+        if not ours and exchange.hold.is_unreadable(note_id, base.path if base else theirs.path):
+            raise AgentMemoryError("its file here cannot be read; mend that")
+        if not library.is_own_place(usual_path(theirs.note)):
+            raise AgentMemoryError("its folder here is a link, and sync writes through none")
+        if base and not exchange.theirs.follows(exchange.baseline.files[note_id]):
+            base = None
+        if ours and not _has_same_file(ours, theirs) and not _is_overtaken(exchange, ours, base):
+            _merge_note(exchange, base, ours, theirs)
+        elif not _has_same_file(theirs, ours):
+            path = None if WINDOWS and regex(NOT_ON_WINDOWS).search(theirs.path) else theirs.path
+            library.commit(Change(ours, theirs.note, "sync", theirs.raw, path))
+            exchange.report.received.append(note_id)
+            exchange.report.conflicts += [note_id] if theirs.note.sync_conflicts else []
+    _note_as_synced(exchange, note_id, parcel)
+
+
+def _is_overtaken(exchange: Exchange, ours: Stored, base: Stored | None) -> bool:
+    """Whether the remote's version was made from the one that is here."""
+    return _has_same_file(ours, base) if base else not ours.note.archived and _is_in_their_history(exchange, ours)
+
+
+def _break_circles(exchange: Exchange) -> None:
+    """Where each machine had one note supersede the other, both are archived now. One must stand."""
+    library = exchange.library
+    for note_id in sorted(exchange.report.merged):
+        ref = NoteRef(PERSONAL, note_id)
+        chain = [ref]
+        while card := library.catalogue.index.card(chain[-1]):
+            if not card.note.archived or not card.note.superseded_by or chain.count(card.ref) > 1:
+                break
+            chain.append(NoteRef(PERSONAL, card.note.superseded_by))
+        if len(chain) > 1 and chain[-1] == ref:
+            withdraw_claims(exchange.session, ref)
+            (stored,) = library.open_all([ref])
+            library.commit(Change(stored, activated(stored.note)._replace(sync_conflicts=("superseded",)), "sync"))
+            exchange.report.conflicts.append(note_id)
+
+
+def _keep_state(exchange: Exchange, parcel: Parcel) -> None:
+    top, *_, name = parcel.path.split("/")
+    thread = name.removesuffix(PREVIOUS_ENDING).removesuffix(".md")
+    path = f"history/_{top}/{thread}/{version_hash(parcel.data)}.md"
+    exchange.library.receive_file(exchange.hold.file(path), exchange.library.credentials.file(parcel.data, {}))
+
+
+def _merged_checkpoints(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """A day's file has one entry for each checkpoint, the latest first."""
+    old, first, second = (
+        [each.strip() for each in regex(CHECKPOINT_RULE).split(decode(data))] for data in (base, ours, theirs)
+    )
+    entries = sorted(
+        filter(None, reconciled_list(old, first, second)), key=lambda entry: entry.partition("\n")[0], reverse=True
+    )
+    return ("\n\n---\n\n".join(entries) + "\n").encode()
+
+
+def _time_written(parcel: Parcel) -> list[str]:
+    return regex(r'(?m)^(?:updated: "?|# Progress on \S+ )([\d:T -]+)').findall(parcel.data.decode("latin-1"))[:1]
+
+
+def _merged_state(exchange: Exchange, base: bytes | None, ours: Parcel, theirs: Parcel) -> bytes:
+    """Each write of a handoff or a progress note replaces all of it, so of two texts one is kept whole."""
+    exchange.report.merged.append(ours.path)
+    if cargo_kind(ours.path) == "checkpoint":
+        with contextlib.suppress(ParseError):
+            return _merged_checkpoints(base or b"", ours.data, theirs.data)
+    winner, loser = sorted([ours, theirs], key=_time_written, reverse=True)
+    _keep_state(exchange, loser)
+    exchange.report.conflicts += [] if ours.path.endswith(PREVIOUS_ENDING) else [ours.path]
+    return winner.data
+
+
+def _take_state(exchange: Exchange, parcel: Parcel) -> None:
+    path, theirs = parcel
+    base, ours = exchange.baseline.content(path), exchange.hold.read(path)
+    is_missed = base is None and cargo_kind(path) != "progress"  # a finished task's note must not come back
+    if theirs != base and not is_missed and _is_behind(exchange, parcel):
+        exchange.doomed.update([path] if base is None else [])
+        return
+    if theirs not in (base, ours):
+        if base is not None and not exchange.theirs.follows(exchange.baseline.files[path]):
+            base = None
+        if ours is None or ours == base:
+            exchange.report.received.append(path)
+        else:
+            theirs = _merged_state(exchange, base, Parcel(path, ours), parcel)
+        if path.startswith("handoffs/") and not exchange.library.is_rehearsal:
+            make_folder(exchange.hold.file("handoffs"), is_private=True)
+        exchange.library.receive_file(exchange.hold.file(path), theirs)
+    _note_as_synced(exchange, path, parcel)
+
+
+def _take_finished_tasks(exchange: Exchange) -> None:
+    """`progress --done` deletes a file. It was that, and no mishap, if the snapshot has taken in the last text."""
+    theirs = exchange.theirs
+    for synced in [file for file in exchange.baseline.files.values() if file.path.startswith("progress/")]:
+        path = synced.path
+        if path not in theirs.blobs and snapshot_in(synced.origin) in theirs.ledger.lineage:
+            if exchange.hold.read(path) == exchange.baseline.content(path) and not exchange.hold.fault_of(path):
+                exchange.library.receive_file(exchange.hold.file(path), None)
+                exchange.erased.add(path)
+                exchange.report.received.append(path)
+            exchange.baseline.drop([path])
+
+
+def _take_other(exchange: Exchange, parcel: Parcel) -> None:
+    path, data = parcel
+    fault = exchange.hold.fault_of(path)
+    if fault:
+        raise AgentMemoryError(fault)
+    if cargo_kind(path) != "version":
+        _take_state(exchange, parcel)
+        return
+    if path not in exchange.baseline.files and not os.path.exists(exchange.hold.file(path)):
+        exchange.library.receive_file(exchange.hold.file(path), data)
+    exchange.baseline.put(Synced(path, path, exchange.theirs.blobs[path]))
+
+
+def receive(exchange: Exchange) -> None:
+    """History first, so that a note that is overwritten is not kept a second time."""
+    notes = {stored.path: stored for stored in exchange.their_notes.values()}
+    paths = [path for path in exchange.arrivals if cargo_kind(path) != "reads"]
+    paths.sort(key=lambda path: (path in notes, path in notes and notes[path].ref.id not in exchange.baseline.files))
+    for done, path in enumerate(paths, 1):
+        try:
+            if path in notes:
+                _take_note(exchange, notes[path])
+            else:
+                _take_other(exchange, Parcel(path, exchange.arrivals[path]))
+        except AgentMemoryError as error:
+            _refuse(exchange, notes[path].ref.id if path in notes else path, path, str(error))
+        exchange.session.progress("Receiving", done, len(paths))
+    _take_finished_tasks(exchange)
+    _break_circles(exchange)
+    threads = [file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.untaken]
+    if threads and not exchange.library.is_rehearsal:
+        Threads(exchange.session.workspace, exchange.session.redact).update_index(threads)
+    exchange.baseline.save(exchange.theirs.ledger.lineage, exchange.report.refused)
+
+
+# ==================================================================================================
+# Features: Sending
+# ==================================================================================================
+
+
+class Outbox:
+    """The changes that make the remote's snapshot one of this store."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.baseline = exchange.baseline
+        self.snapshot = os.urandom(6).hex()
+        self.changes: dict[str, bytes | None] = dict.fromkeys(exchange.doomed)
+        self.synced: dict[str, Synced] = {}  # by path, each without its blob
+        self.names: list[str] = []
+        self._notes = {
+            note_id: file for note_id, file in exchange.hold.notes().items() if note_id not in exchange.erased
+        }
+        self._add_notes()
+        self._add_other_files()
+        self._add_reads()
+
+    def _is_there(self, synced: Synced | None) -> bool:
+        return synced is not None and self.exchange.theirs.blobs.get(synced.path) == synced.blob
+
+    def _add(self, key: str, parcel: Parcel, stamp: int = UNSTAMPED) -> bool:
+        """False if it is there already, or may not go."""
+        exchange, (path, data) = self.exchange, parcel
+        before = self.baseline.files.get(key)
+        is_as_synced = before is not None and before.path == path and self.baseline.content(key) == data
+        if before and is_as_synced and (self._is_there(before) or path in exchange.report.refused):
+            if before.stamp != stamp:
+                self.baseline.put(before._replace(stamp=stamp))
+            return False
+        if not cargo_kind(path):
+            exchange.report.withheld[path] = "its name cannot travel; rename it"
+        elif holds_credential(parcel, exchange.scan):
+            exchange.report.withheld[path] = HOLDS_CREDENTIAL
+        elif key not in exchange.untaken:
+            origin = before.origin if before and is_as_synced else sync_origin(self.snapshot, data)
+            self.synced[path] = Synced(key, path, "", "" if path.startswith("history/") else origin, stamp)
+            self.changes[path] = data
+            self.names += [] if path.startswith("history/") else [key]
+        return path in self.synced and self.synced[path].key == key
+
+    def _add_file(self, key: str, path: str, stamp: int = UNSTAMPED) -> bool:
+        try:
+            data = self.exchange.hold.read(path)
+        except (OSError, ParseError) as error:
+            self.exchange.report.withheld[path] = cause_of(error)
+            return False
+        return data is not None and self._add(key, Parcel(path, data), stamp)
+
+    def _add_notes(self) -> None:
+        files = self.baseline.files
+        changed = [
+            (note_id, file)
+            for note_id, file in self._notes.items()
+            if not (file.stamp and self._is_there(files.get(note_id)) and files[note_id].stamp == file.stamp)
+        ]
+        for done, (note_id, file) in enumerate(changed, 1):
+            if self._add_file(note_id, file.path, file.stamp):
+                self._replace_theirs(note_id, file.path)
+            self.exchange.session.progress("Sending", done, len(changed))
+        for note_id in [key for key in files if "/" not in key and key not in self._notes]:
+            self._add_deleted_note(note_id)
+
+    def _add_deleted_note(self, note_id: str) -> None:
+        """It is archived for the others, and stays deleted here."""
+        base = last_synced(self.exchange, note_id)
+        if not base or self.exchange.hold.is_unreadable(note_id, base.path):
+            return
+        parcel = Parcel(base.path, base.raw)
+        if not base.note.archived:
+            note = put_away(base.note)
+            parcel = Parcel(usual_path(note), rewritten(base.raw, usual_path(note), note))
+        self.exchange.library.keep_once(base)  # so that `history` and `forget` still know it
+        if self._add(note_id, parcel):
+            self._replace_theirs(note_id, parcel.path)
+
+    def _replace_theirs(self, note_id: str, path: str) -> None:
+        """An editor may have left no trace of the text that was last synced, and tombstones go by a note's texts."""
+        library = self.exchange.library
+        base = last_synced(self.exchange, note_id)
+        theirs = self.exchange.their_notes.get(note_id) or (
+            base if self._is_there(self.baseline.files.get(note_id)) else None
+        )
+        if theirs and theirs.path != path:
+            self.changes.setdefault(theirs.path, None)
+        if base:
+            now = stored_from(cast("bytes", self.changes[path]), PERSONAL, path, library.redact)
+            known = [now, *library.readable_versions(note_id).values()]
+            if all(each.note.content_hash() != base.note.content_hash() for each in known):
+                library.keep_once(base)
+
+    def _add_other_files(self) -> None:
+        exchange, files = self.exchange, self.baseline.files
+        staying = (exchange.hold.linked_ids() - self._notes.keys()) | exchange.erased
+        paths = exchange.hold.other_files()
+        for path in paths:
+            is_kept_there = path.startswith("history/") and path in exchange.theirs.blobs
+            if not is_kept_there and cargo_kind(path) and staying.isdisjoint([path, version_owner(path)]):
+                self._add_file(path, path)
+        for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
+            if not os.path.lexists(exchange.hold.file(path)) and exchange.hold.read(path) is None:
+                self._add_deleted_state(path)
+
+    def _add_deleted_state(self, path: str) -> None:
+        """For the others, a task is finished and a handoff is done."""
+        if path.startswith("progress/"):
+            self.changes[path] = None
+            self.names.append(path)
+        elif not path.endswith(PREVIOUS_ENDING):
+            with contextlib.suppress(ParseError):
+                file = verbatim(self.baseline.content(path) or b"")
+                self._add(path, Parcel(path, with_entries(file, {"status": ["status: done"]}).to_bytes()))
+
+    def _add_reads(self) -> None:
+        """Counts only grow, so the greater is the later. Only the ids of notes that travel do."""
+        exchange = self.exchange
+        own = [f"reads/{name}" for name in list_folder(exchange.hold.file("reads"))]
+        travelling = {synced.key for synced in self.synced.values()}.union(self.baseline.files)
+        for path in unique([*own, *(each for each in exchange.theirs.blobs if each.startswith("reads/"))]):
+            if cargo_kind(path) != "reads" or exchange.hold.fault_of(path) or path in exchange.report.refused:
+                continue
+            ours = read_totals(read_text(exchange.hold.file(path)))
+            theirs = read_totals(exchange.arrivals.get(path, b"").decode("latin-1"))
+            joined = dict(ours)
+            for note_id in theirs.keys() & travelling:
+                joined[note_id] = Reads._make(map(max, theirs[note_id], ours.get(note_id, UNREAD)))
+            if joined != ours:
+                exchange.library.receive_file(exchange.hold.file(path), log_of(joined))
+            shared = {note_id: joined[note_id] for note_id in sorted(joined.keys() & travelling)}
+            if shared != theirs:
+                self.changes[path] = log_of(shared)
+
+    def ledger(self, places: Mapping[str, list[str]]) -> Ledger:
+        """Of the snapshot as it will be."""
+        exchange, ledger = self.exchange, self.exchange.theirs.ledger
+        staying = exchange.theirs.blobs.keys() - self.changes.keys()
+        origins = {path: origin for path, origin in ledger.origins.items() if path in staying}
+        origins.update({path: synced.origin for path, synced in self.synced.items() if synced.origin})
+        lineage = self.baseline.lineage.union([self.snapshot] if self.changes else [])
+        store = short_hash(exchange.session.workspace.engagement.name)
+        return Ledger(store, frozenset(lineage), origins, exchange.tombstones, places)
+
+    def record(self, blobs: Mapping[str, str]) -> None:
+        self.baseline.drop(path for path, data in self.changes.items() if data is None)
+        for path, synced in self.synced.items():
+            self.baseline.put(synced._replace(blob=blobs[path]), self.changes[path] if synced.origin else None)
+        self.baseline.save([self.snapshot] if self.changes else [])
+
+
+def exchange_places(exchange: Exchange) -> dict[str, list[str]]:
+    """A repository's checkpoints are then found under any folder name. A plain folder is known by its path alone."""
+    file = exchange.session.workspace.path("places.json")
+    ours, theirs = as_places(read_mapping(file)), exchange.theirs.ledger.places
+    names = [name for name in theirs if _folder_name(name) == name and all(map(str.isalnum, theirs[name]))]
+    joined = {name: sorted({*ours.get(name, ()), *theirs.get(name, ())}) for name in sorted({*ours, *names})}
+    if any(not set(theirs[name]).issubset(ours.get(name, ())) for name in names):
+        exchange.library.receive_file(file, to_json(joined, 1).encode())
+    return {name: identities for name, identities in joined.items() if len(identities) > 1}
+
+
+# ==================================================================================================
+# Features: Sync
+# ==================================================================================================
+# Git runs only while the store is unlocked, so a slow remote holds up no write.
+
+MAX_SYNC_TRIES = 8
+
+if TYPE_CHECKING:
+
+    class HeldBack(TypedDict):
+        path: str
+        reason: str
+
+    class SyncReply(TypedDict):
+        remote: str
+        dryRun: bool
+        sent: list[str]
+        received: list[str]
+        merged: list[str]
+        conflicts: list[str]
+        forgotten: int
+        withheld: list[HeldBack]
+        refused: list[HeldBack]
+
+
+def remembered_remote(workspace: Workspace) -> str | None:
+    """A copy of the store has none, so that it goes nowhere that its owner has not named."""
+    saved = read_mapping(workspace.path("sync", "remote.json"))
+    is_this_store = (saved.get("store"), saved.get("home")) == (os.path.realpath(workspace.store), workspace.home)
+    return str(saved["remote"]) if is_this_store and saved.get("remote") else None
+
+
+def _checked_address(workspace: Workspace, typed: str, allow_network: bool) -> str:
+    if not typed.strip() or typed.startswith("-") or not typed.isprintable():
+        raise UsageError("REMOTE must be a folder or a git URL")
+    if not is_url(typed):
+        folder = user_path(regex(r"^file://(?:localhost)?(?:/(?=[A-Za-z]:))?").sub("", typed))
+        if is_inside(folder, workspace.base) or is_inside(workspace.base, folder):
+            raise AgentMemoryError(f"{folder} and the store must lie apart; name another folder")
+        return folder
+    if regex(r"://[^/@]*:[^/]*@|^[^/@:]+:[^/@]+@[^/]*:").search(typed) or Redactor(CREDENTIAL_RULES).find(typed):
+        raise AgentMemoryError(
+            "the URL holds a credential; leave it out, and let git's credential helper or SSH give it"
+        )
+    if not allow_network and typed != remembered_remote(workspace):
+        raise AgentMemoryError("that is a URL, so your notes would leave this machine; add --allow-network if they may")
+    return typed
+
+
+def _open_folder(remote: Remote, is_typed: bool, is_rehearsal: bool) -> None:
+    if remote.exists and os.path.basename(remote.folder) != ".git":
+        return
+    if not remote.is_unused or os.path.isfile(remote.folder):
+        raise AgentMemoryError(
+            f"{remote.folder} is neither empty nor a bare git repository; name a new folder, such as one inside it"
+        )
+    if not is_typed:
+        raise AgentMemoryError(
+            f"the remote {remote.folder} is gone or empty. If it is on a stick or a share, connect that; to make it "
+            f"anew, run `agent-memory sync {shell_word(remote.folder)}`"
+        )
+    if not is_rehearsal:
+        remote.create()
+
+
+@contextlib.contextmanager
+def _connected(session: Session, address: str, is_typed: bool) -> Iterator[Remote]:
+    workspace, is_rehearsal = session.workspace, session.library.is_rehearsal
+    program = find_git(workspace.cwd)
+    if not program:
+        raise AgentMemoryError("sync needs git, which is not on PATH; install it")
+    wait = session.limits.lock_seconds
+    with contextlib.ExitStack() as stack:
+        if is_url(address) or not is_rehearsal:
+            workspace.create_store()
+            make_folder(workspace.path("sync"))
+            stack.enter_context(Lock(workspace.path("sync", ".lock")).held(wait))
+        remote = Remote(program, address, wait)
+        if is_url(address):
+            remote = Mirror(program, workspace.path(MIRROR_FOLDER), wait, address)
+            remote.tidy()  # of what a sync that was cut short left
+            remote.create()
+        else:
+            _open_folder(remote, is_typed, is_rehearsal)
+            if not is_rehearsal:
+                remove_git_files(workspace.path(MIRROR_FOLDER))
+        yield remote
+
+
+@contextlib.contextmanager
+def _store_locked(session: Session) -> Iterator[None]:
+    library = session.library
+    if library.is_rehearsal:
+        yield
+        return
+    with library.lock.held(session.limits.lock_seconds):
+        yield
+        if library.has_changed_notes:
+            refresh_installed_digest(session)
+        if library.is_open:
+            library.save_index()
+        library.close()
+
+
+def _require_same_engagement(workspace: Workspace, ledger: Ledger) -> None:
+    if ledger.store not in ("", short_hash(workspace.engagement.name)):
+        raise AgentMemoryError(
+            f"this remote holds another engagement than {workspace.engagement.name}, and two are never mixed; "
+            "name another remote, or use the engagement that it is for"
+        )
+
+
+def _remember_remote(workspace: Workspace, address: str) -> None:
+    if address != remembered_remote(workspace):
+        saved = {"remote": address, "store": os.path.realpath(workspace.store), "home": workspace.home}
+        write_atomically(workspace.path("sync", "remote.json"), json.dumps(saved).encode())
+
+
+def _exchange(exchange: Exchange, remote: Remote) -> bool:
+    """False if another machine or a `forget` came between, and it must start again."""
+    session, theirs, library = exchange.session, exchange.theirs, exchange.library
+    drop_lost_folders(exchange)
+    exchange.baseline.save()
+    fetch_arrivals(exchange, remote)
+    if exchange.tombstones != theirs.ledger.tombstones and not library.is_rehearsal:
+        remote.mark_untidy()
+    with _store_locked(session):
+        if library.tombstones.read() != exchange.tombstones:
+            return False
+        library.open_index()
+        bury_there(exchange)
+        bury_here(exchange)
+        receive(exchange)
+        outbox = Outbox(exchange)
+        ledger = outbox.ledger(exchange_places(exchange))
+        exchange.baseline.save()
+    is_news = outbox.changes or ledger._replace(origins={}) != theirs.ledger._replace(origins={})
+    if is_news and not library.is_rehearsal:
+        blobs = remote.replace(theirs.tip, {**outbox.changes, LEDGER_FILE: ledger.to_bytes()})
+        if blobs is None:
+            return False
+        with _store_locked(session):
+            if library.tombstones.read() != exchange.tombstones:
+                return False
+            outbox.record(blobs)
+    exchange.report.sent += outbox.names
+    return True
+
+
+def _try_sync(session: Session, remote: Remote, address: str, report: SyncReport) -> bool:
+    workspace, is_rehearsal = session.workspace, session.library.is_rehearsal
+    tip = remote.tip()
+    try:
+        theirs = Snapshot(remote, tip)
+        _require_same_engagement(workspace, theirs.ledger)
+        if not is_rehearsal:
+            _remember_remote(workspace, address)
+        report.withheld, report.refused = {}, {}
+        with contextlib.closing(Baseline(workspace, is_rehearsal)) as baseline:
+            return _exchange(Exchange(session, theirs, baseline, report), remote)
+    except RemoteError:
+        if not remote.exists or remote.tip() == tip:
+            raise
+        return False
+
+
+def _held_back(session: Session, reasons: Mapping[str, str], what: str) -> list[HeldBack]:
+    entries: list[HeldBack] = [
+        {"path": printable(session.redact(path)), "reason": session.redact(why)} for path, why in reasons.items()
+    ]
+    session.warnings += [f"{entry['path']} was {what}: {entry['reason']}" for entry in entries]
+    return entries
+
+
+def sync(session: Session, remote: str | None = None, allow_network: bool = False, dry_run: bool = False) -> SyncReply:
+    workspace = session.workspace
+    if workspace.is_lost:
+        raise AgentMemoryError(LOST_FOLDER)
+    address = remembered_remote(workspace) if remote is None else _checked_address(workspace, remote, allow_network)
+    if not address:
+        raise UsageError("this store has no remote yet; name a folder or a git URL, as in `sync /media/stick/memory`")
+    report = SyncReport()
+    with _connected(session, address, is_typed=remote is not None) as other_side:
+        if not any(_try_sync(session, other_side, address, report) for _ in range(MAX_SYNC_TRIES)):
+            raise AgentMemoryError("other machines kept changing the remote. Nothing is lost; sync again")
+        if not dry_run:
+            other_side.tidy()
+            pin_engagement(session)
+    return {
+        "remote": address,
+        "dryRun": dry_run,
+        "sent": unique(report.sent),
+        "received": unique(report.received),
+        "merged": unique(report.merged),
+        "conflicts": unique(report.conflicts),
+        "forgotten": report.forgotten,
+        "withheld": _held_back(session, report.withheld, "withheld"),
+        "refused": _held_back(session, report.refused, "not taken from the remote"),
+    }
+
+
+def render_sync(reply: SyncReply) -> list[str]:
+    lists = {"sent": reply["sent"], "received": reply["received"], "merged": reply["merged"]}
+    lines = [f"{verb} {len(names)}: {named(names, 400)}" for verb, names in lists.items() if names]
+    if reply["forgotten"]:
+        lines.append(f"erased {plural(reply['forgotten'], 'forgotten note')}")
+    if reply["conflicts"]:
+        lines.append(f"! changed on two machines: {named(reply['conflicts'], 400)}")
+        lines.append("The other texts are in history; `review` shows those of notes.")
+    closing = DRY_RUN_NOTICE if reply["dryRun"] else f"Synced with {reply['remote']}"
+    return [*(lines or ["Nothing to exchange."]), closing]
+
+
+command(
+    "sync",
+    sync,
+    render_sync,
+    "Exchange this store with your other machines, through a folder or a git server",
+    Param("[REMOTE]", "text", "A folder or a git URL; it is remembered"),
+    Param("--allow-network", "flag", "Needed when a URL is first given"),
+    DRY_RUN,
+    group=MOVE,
+    example="/media/stick/memory",
+)
+
+
+# ==================================================================================================
 # Features: Summary
 # ==================================================================================================
 
@@ -17601,6 +19238,8 @@ if TYPE_CHECKING:
         wordTableSha256: str | None
         imports: list[str]
         programs: list[str]
+        syncRemotes: dict[str, str]  # by engagement
+        usesNetwork: bool  # one of them is a URL
         readsInRepository: list[str]
         readsInHome: list[str]
         writes: dict[str, list[str]]
@@ -17632,6 +19271,7 @@ def audit(session: Session) -> AuditReply:
     settings = unique(target.path for target in targets if target.is_optional and target.kind != "allow")
     rules = unique(target.path for target in targets if target.kind == "allow")
     engagements = [Workspace(workspace.cwd, name) for name in list_folder(workspace.path("engagements"))]
+    remotes = given_only(**{each.engagement.name: remembered_remote(each) for each in [workspace, *engagements]})
     return {
         "version": __version__,
         "path": program_path(),
@@ -17640,6 +19280,8 @@ def audit(session: Session) -> AuditReply:
         "wordTableSha256": sha256(bundled_bytes(WORDS_FILE)) if word_table() else None,
         "imports": _imported_modules(source),
         "programs": ["git"],
+        "syncRemotes": remotes,
+        "usesNetwork": any(map(is_url, remotes.values())),
         "readsInRepository": [
             f"{TEAM_FOLDER}/notes, following no link",
             "git's own files",
@@ -17659,6 +19301,7 @@ def audit(session: Session) -> AuditReply:
             "share, write --team, remember --team, and a command that edits a team note": [
                 f"{TEAM_FOLDER}/notes and {team_path(TEAM_README)}, in the repository; never staged or committed"
             ],
+            "sync": ["the remote: a folder, or through git the branch agent-memory at a URL"],
             "export, view": ["the file named by --out"],
             "setup, uninstall": [layout.library, *files, os.path.join(layout.agents, "backups")],
             "setup --hooks, setup --mcp, uninstall": settings,
@@ -17688,6 +19331,10 @@ def render_audit(reply: AuditReply) -> list[str]:
         f"Read in a repository: {'; '.join(reply['readsInRepository'])}",
         f"Read in the home folder, beside the store: {'; '.join(reply['readsInHome'])}",
     ]
+    for name, remote in reply["syncRemotes"].items():
+        lines.append(f"sync sends the {name} store {'over the network ' if is_url(remote) else ''}to {remote}")
+    if not reply["usesNetwork"]:
+        lines.append("Network: none, as sync has been given no URL")
     for commands, paths in reply["writes"].items():
         lines.append(f"Written by {commands}:")
         lines += [f"  {path}" for path in paths or ["nothing on this machine"]]
@@ -17707,10 +19354,6 @@ command("audit", audit, render_audit, "Print the facts for a security review", g
 # Front ends: Running
 # ==================================================================================================
 
-LOST_FOLDER = (
-    "the working folder was deleted, so its repository and engagement cannot be told; "
-    "change into a folder that exists, and try again"
-)
 MAX_FILE_WARNINGS = 10
 SECOND_TRY = "the index failed partway and the command ran again, so what it did first may be reported as unchanged"
 

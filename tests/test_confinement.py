@@ -1,4 +1,4 @@
-"""What a security review relies on: no network, no program but git, no write outside the documented paths."""
+"""What a security review relies on: no network, no program but git, no transport for git, and no stray write."""
 
 import ast
 import hashlib
@@ -28,6 +28,8 @@ def watch(event, arguments):
         found = [("write", os.path.abspath(path)) for path in paths if type(path) is not int and path != ":memory:"]
     elif event == "subprocess.Popen":
         found = [("run", arguments[0] or arguments[1])]  # Windows gives only the command line
+        if (arguments[3] or {}).get("GIT_ALLOW_PROTOCOL") != "none":
+            found.append(("forbidden", "git with its transports on"))
     elif event == "os.posix_spawn":
         found = [("run", arguments[0])]
     else:
@@ -113,7 +115,9 @@ class EveryCommand(Watched):
             *((name, []) for name in ("handoff list", "handoff show", "context", "convolife", "audit", "doctor")),
             *(("hook", [], {**event, "hook_event_name": name}) for name in agent_memory.HOOK_HANDLERS),
             ("mcp", [], "".join(json.dumps(message) + "\n" for message in tools)),
+            ("sync", [out.with_name("remote")]),
             ("forget", ["b", "--yes"]),
+            ("sync", []),
             ("doctor", ["--fix"]),
             ("share", ["a"]),
             ("write", ["--team", *FROM_STDIN], note("ours", supersedes="a")),
@@ -135,6 +139,7 @@ class EveryCommand(Watched):
             allowed = own + (by_setup if name in ("setup", "uninstall") else digests) + [out] * (out in arguments)
             if name == "share" or "--team" in arguments or (name in ("archive", "restore") and "ours" in arguments):
                 allowed.append(self.api.path / ".agent-memory")
+            allowed += [out.with_name("remote")] * (name == "sync")
             with self.subTest(name):
                 self.assertEqual(self.breaches([*name.split(), *arguments], allowed, stdin=(*stdin, b"")[0]), [])
         self.assertEqual(self.seen, {"run", "write"})
@@ -146,6 +151,7 @@ class EveryCommand(Watched):
             ("forbidden", "import socket; socket.socket().close()"),
             ("forbidden", "os.system('exit 0')"),
             ("run", "import subprocess; subprocess.run([sys.executable, '-IS', '-c', ''])"),
+            ("forbidden", f"import subprocess; subprocess.run([{GIT!r}, '--version'])"),
             ("write", "open('stray', 'w').close()"),
             ("write", "os.rename('stray', 'moved')"),
             ("write", "import sqlite3; sqlite3.connect('stray.db').close()"),

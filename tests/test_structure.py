@@ -19,7 +19,7 @@ ALLOWED_IMPORTS = set(
     "shlex sqlite3 stat subprocess sys threading time traceback typing unicodedata zlib".split()
 )
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
-SQL_SECTIONS = ("Storage: Index file", "Storage: Catalogue", "Features: Transcripts")
+SQL_SECTIONS = ("Storage: Baseline", "Storage: Index file", "Storage: Catalogue", "Features: Transcripts")
 # (what is done, the names that do it, the parts or sections that may)
 ABILITIES = [
     ("runs a program", r"subprocess(\..*)?", ("Code: Git",)),
@@ -36,7 +36,8 @@ WRITES_NOTES = r".*\.(write_note|move_note|remove_note)"
 FILE_WRITERS = set(
     "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
     "refresh_digest write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes "
-    "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view".split()
+    "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
+    "Remote Mirror remove_git_files Tombstones Baseline _erase_here _take_state _connected _remember_remote".split()
 )
 
 

@@ -182,6 +182,24 @@ class Bench(Sandbox):
         self.write(note("hub", edges=edges))
         self.row("get --depth 16, hub", ["get", "hub", "--depth", "16"], 5)
 
+    def sync_rows(self):
+        """Through a folder, with a version in history for one note in five."""
+        for path in list((self.store / "notes").rglob("*.md"))[::5]:
+            put(self.store / "history" / path.stem / "000001-00000000.md", read(path) + "An earlier line.\n")
+        other, remote = Sandbox().open_sandbox(), str(self.scratch / "remote")
+        there = {"AGENT_MEMORY_HOME": str(other.store)}
+        first = [self.run([*self.ours, "sync", remote], env=env) / 1000 for env in (None, there)]
+        self.row("sync, nothing to do", ["sync"], 9)
+        floors, sending, receiving = [], [], []
+        for run in range(8):
+            self.write(*({"id": f"note-{run * 10 + number}", "body": f"Changed in run {run}"} for number in range(10)))
+            floors.append(self.run(FLOOR))
+            sending.append(self.run([*self.ours, "sync"]))
+            receiving.append(self.run([*self.ours, "sync"], env=there))
+        self.show("sync, sending ten", sending, floors)
+        self.show("sync, receiving ten", receiving, floors)
+        print(f"{self.size:>7}  first sync: {first[0]:.1f} s to send, {first[1]:.1f} s to receive")
+
     def server_row(self, runs):
         call = {"name": "search_memory", "arguments": {"query": QUESTION}}
         request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}).encode() + b"\n"
@@ -261,6 +279,8 @@ def main():
         if size == 10000:
             bench.hook_rows(runs)
             bench.upkeep_rows()
+        if size in (1000, 10000):
+            bench.sync_rows()
         if size <= 10000:
             bench.outdated_rows(runs)
         if size == 100000:
