@@ -52,8 +52,11 @@ class Run:
 
     def edit(self, machine, id):
         body = read(machine.file(id)).partition("\n---\n\n")[2].strip()
+        was_archived = "archive" in machine.file(id).parts
         fields = self.chance.choice([{}, {"type": "decision"}, {"tags": [self.chance.choice("abc")]}])
         self.call(machine, "write", from_json={"id": id, "body": self.changed(id, body), **fields})
+        if was_archived and "archive" not in machine.file(id).parts:  # as a write does where no successor stands
+            self.superseded.discard(id)
 
     def edit_by_hand(self, machine, id):
         head, rule, body = read(machine.file(id)).partition("\n---\n\n")
@@ -140,8 +143,5 @@ class Sequences(SyncCase):
                     continue
                 kept = read(machine.file(id)) + "".join(machine.history(id))
                 self.assertEqual([word for word in words if word not in kept], [], steps)
-                successors = [text for text in notes.values() if f"supersedes: {id}\n".encode() in text]
-                if id in run.superseded and any(
-                    b"archived_by" not in text and b"superseded_by" not in text for text in successors
-                ):
+                if id in run.superseded:
                     self.assertIn("archive", machine.file(id).parts, steps)
