@@ -2609,6 +2609,7 @@ MAX_FILE_BYTES = 4 * MIB  # room for frontmatter, and for placeholders longer th
 MAX_TITLE = 300
 MAX_ID = 100
 MAX_LIST_ITEMS = 20000
+CIRCLE = "superseded"  # on one machine, by a note that it superseded on another
 WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
@@ -2661,7 +2662,7 @@ class Note(NamedTuple):
     imported_from: str | None = None  # the page's file, and after a # which section
     imported_as: str | None = None  # the kind of source, if it was read for a repository
     imported_hash: str | None = None
-    sync_conflicts: tuple[str, ...] = ()  # the hash of each version in history that lost to this one
+    sync_conflicts: tuple[str, ...] = ()  # the hash of each version in history that lost to this one, or CIRCLE
     # The rest of its file, and where that lies.
     body: str = ""
     foreign: str = ""  # the frontmatter's comments, and keys that are not ours
@@ -3522,12 +3523,19 @@ class LineEdit(NamedTuple):
 def _line_edits(old: Sequence[str], text: str) -> list[LineEdit]:
     import difflib
 
-    new = text.split("\n")
+    new = text.split("\n") if text else []
     edits = []
     for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         lines = tuple(new[new_start:new_end])
-        if action == "replace":  # line by line, so that what was added after a changed line stands apart from it
+        if action == "replace":  # line by line, so that what was added beside a changed line stands apart from it
             paired = min(end - start, len(lines))
+            likeness = [
+                difflib.SequenceMatcher(None, old[start], line).quick_ratio()
+                for line in lines[: len(lines) - paired + 1]
+            ]
+            added_above = likeness.index(max(likeness))
+            edits += [LineEdit(start, start, lines[:added_above])] if added_above else []
+            lines = lines[added_above:]
             edits += [LineEdit(start + at, start + at + 1, (lines[at],)) for at in range(paired)]
             start, lines = start + paired, lines[paired:]
         if action != "equal" and (start < end or lines):
@@ -3537,7 +3545,7 @@ def _line_edits(old: Sequence[str], text: str) -> list[LineEdit]:
 
 def reconciled_text(base: str, winner: str, loser: str) -> tuple[str, bool]:
     """And whether something of the loser's had to be left out."""
-    old = base.split("\n")
+    old = base.split("\n") if base else []
     winning = _line_edits(old, winner)
     losing = sorted(set(_line_edits(old, loser)).difference(winning))
     taken = {line: edit for edit in winning for line in range(edit.start, max(edit.end, edit.start + 1))}
@@ -3545,6 +3553,11 @@ def reconciled_text(base: str, winner: str, loser: str) -> tuple[str, bool]:
         rivals = filter(None, map(taken.get, range(edit.start - 1, edit.end + 1)))
         if any(map(edit.collides_with, rivals)):
             return winner, True  # a blend of two rewrites would say what neither machine said
+    added = {edit.start: edit.lines for edit in winning if edit.start == edit.end}
+    for at, edit in enumerate(losing):
+        if edit.start == edit.end:  # what both added at the start of it is added once
+            shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(edit.lines, added.get(edit.start, ())))
+            losing[at] = edit._replace(lines=edit.lines[len(list(shared)) :])
     lines: list[str] = []
     position = 0
     for edit in sorted(winning + losing, key=lambda edit: (edit.start, edit.end)):
@@ -3582,9 +3595,12 @@ def _lifecycle(note: Note) -> Given:
 
 
 def _reconciled_lifecycle(base: Note | None, winner: Note, loser: Note) -> Given:
-    """A reason to be archived stands. Mere decay gives way, as the other machine was using the note."""
+    """A reason to be archived stands. Decay gives way to any change, and a merge of twins to a new text."""
     sides = [note for note in (winner, loser) if not base or _lifecycle(note) != _lifecycle(base)] or [winner]
-    with_reason = [note for note in sides if note.archived and note != decayed(note)]
+    weak_reasons = [None] if winner.content_hash() == loser.content_hash() else [None, "merge"]
+    with_reason = [
+        note for note in sides if note.archived and (note.superseded_by or note.archived_by not in weak_reasons)
+    ]
     active = [note for note in (winner, loser) if not note.archived]
     return _lifecycle((with_reason or active or sides)[0])
 
@@ -3593,7 +3609,8 @@ def reconciled(base: Note | None, winner: Note, loser: Note) -> tuple[Note, bool
     """And whether there was a conflict. Without a `base`, nothing tells a change from what was there before."""
     lifecycle = _reconciled_lifecycle(base, winner, loser)
     if not base and winner.content_hash() != loser.content_hash():
-        return with_values(winner, lifecycle), True
+        lists = {name: join_lists(getattr(winner, name), getattr(loser, name)) for name in ("tags", "aliases", "edges")}
+        return with_values(winner, {**lists, **lifecycle}), True
     names = [name for name in Note._fields if name not in LIFECYCLE]
     outcomes = {name: _reconciled_value(name, base or BLANK, winner, loser) for name in names}
     note = with_values(winner, {**{name: value for name, (value, _) in outcomes.items()}, **lifecycle})
@@ -6547,8 +6564,9 @@ def _write_log(path: str, totals: Mapping[str, Reads]) -> None:
 # ==================================================================================================
 # Storage: Tombstones
 # ==================================================================================================
-# What `forget` leaves, so that `sync` can repeat it elsewhere. A tombstone is a hash of an id with one of its texts,
-# and so tells neither. It acts once, on a store or a remote that has not seen it: what stands beside it came later.
+# What `forget` leaves, so that `sync` can repeat it elsewhere. A tombstone is a hash of an id, a time of
+# creation and a text, and so tells none of them. It acts once, on a store or a remote that has not seen it: what
+# stands beside it came later.
 
 WHOLE_NOTE = "note"
 ONE_VERSION = "version"
@@ -6556,7 +6574,7 @@ ONE_VERSION = "version"
 
 def fingerprints(kind: str, stored: Stored) -> set[str]:
     """Masked too, as a version that came from the index is."""
-    return {f"{stored.ref.id} {kind} {note.content_hash()}" for note in (stored.note, stored.shown)}
+    return {f"{stored.ref.id} {kind} {note.created} {note.content_hash()}" for note in (stored.note, stored.shown)}
 
 
 def drawer_of(note_id: str) -> str:
@@ -6585,6 +6603,10 @@ class Tombstones:
 
     def add(self, stones: Iterable[str]) -> None:
         write_atomically(self._path, "".join(f"{stone}\n" for stone in sorted(self.read().union(stones))).encode())
+
+    def has_any(self, prints: Iterable[str]) -> bool:
+        known = self.read()
+        return is_buried(prints, known, known)
 
     def bury(self, prints: Iterable[str]) -> None:
         known = self.read()
@@ -7841,9 +7863,10 @@ class Library:
         return not is_blocked and not any(link_target(root.file(way)) for way in ways)
 
     def keep_once(self, stored: Stored) -> None:
-        """Add a version to history, unless another machine's history has brought it already."""
+        """Add a version to history, unless another machine's history has brought it already, or it was forgotten."""
         note_id, data = stored.ref.id, as_version(stored)
-        if not self.history.number_of(note_id, version_hash(data)):
+        is_known = self.history.number_of(note_id, version_hash(data))
+        if not is_known and not self.tombstones.has_any(fingerprints(ONE_VERSION, stored)):
             self._keep_version(note_id, data)
 
     def receive_file(self, file: str, data: bytes | None) -> None:
@@ -7952,11 +7975,16 @@ class Library:
     # Erasing and repair.
 
     def erase(
-        self, files: Iterable[str], note_ids: Collection[str], changes: Sequence[Change], prints: Collection[str] = ()
+        self,
+        files: Iterable[str],
+        note_ids: Collection[str],
+        changes: Sequence[Change],
+        prints: Collection[str] = (),
+        synced_ids: Iterable[str] = (),
     ) -> None:
         """Delete these files, these notes' read counts and all that was made from them, and commit the changes.
 
-        `prints` get tombstones. If any of that is not permitted, nothing changes.
+        `prints` get tombstones, and `synced_ids` leave the baseline. If any of that is not permitted, nothing changes.
         """
         page = self.workspace.path("view.html")
         doomed = unique([*files, *self.litter(), *filter(os.path.lexists, [page])])
@@ -7969,7 +7997,7 @@ class Library:
                 require_writable(path)
         if prints:  # these two first, or after a crash `sync` would take the note for one that was deleted by hand
             self.tombstones.bury(prints)
-        self._erase_synced_copies(note_ids, doomed)
+        self._erase_synced_copies(note_ids, doomed, synced_ids)
         with removing(doomed):
             self.commit(*changes)
             self.reads.erase(note_ids)
@@ -7980,13 +8008,21 @@ class Library:
             if is_inside(folder, self.history.folder):
                 prune_folders(folder, [self.history.folder, self.workspace.store])
 
-    def _erase_synced_copies(self, note_ids: Collection[str], files: Iterable[str]) -> None:
+    def _erase_synced_copies(self, note_ids: Collection[str], files: Iterable[str], synced_ids: Iterable[str]) -> None:
         if os.path.isdir(self.workspace.path("sync")):
             remove_git_files(self.workspace.path(MIRROR_FOLDER))
             paths = {file.removeprefix(self.workspace.store + os.sep).replace(os.sep, "/") for file in files}
             with contextlib.closing(Baseline(self.workspace)) as baseline:
-                baseline.drop_notes(note_ids, paths)
+                baseline.drop_notes(note_ids, paths.union(synced_ids))
                 baseline.shrink()
+
+    def last_synced(self) -> list[Stored]:
+        """Each note as a remote last had it."""
+        if not os.path.isdir(self.workspace.path("sync")):
+            return []
+        with contextlib.closing(Baseline(self.workspace)) as baseline:
+            files = [(file.path, baseline.content(key)) for key, file in baseline.files.items() if is_id(key)]
+        return [stored_from(data, PERSONAL, path, self.redact) for path, data in files if data is not None]
 
     def leftovers(self) -> list[str]:
         """Temporary files of writers that died. Only meaningful under the lock."""
@@ -11972,6 +12008,7 @@ if TYPE_CHECKING:
 
     class LostVersion(Excerpt):
         version: int
+        differsIn: list[str]
 
     class Conflict(Excerpt):
         others: list[LostVersion]
@@ -12004,6 +12041,11 @@ def _pair_lines(pair: SimilarPair) -> list[str]:
     return lines
 
 
+def _differences(note: Note, other: Note) -> list[str]:
+    names = [name for name in (*PUBLIC_NAMES, "foreign") if name not in (*DATES, *BOOKKEEPING)]
+    return [name for name in names if getattr(note, name) != getattr(other, name)]
+
+
 def sync_conflicts(library: Library) -> list[Conflict]:
     """Of every repository, as nothing else would bring them up."""
     conflicts: list[Conflict] = []
@@ -12011,7 +12053,10 @@ def sync_conflicts(library: Library) -> list[Conflict]:
         numbers = [library.history.number_of(note.id, hashed) for hashed in note.sync_conflicts]
         files, readable = library.history.versions(note.id), library.readable_versions(note.id)
         lost = {number: readable[files[number - 1]] for number in numbers if number and files[number - 1] in readable}
-        others: list[LostVersion] = [{**_excerpt(old.shown), "version": number} for number, old in lost.items()]
+        others: list[LostVersion] = [
+            {**_excerpt(old.shown), "version": number, "differsIn": _differences(note, old.shown)}
+            for number, old in lost.items()
+        ]
         conflicts.append({**_excerpt(note), "others": others})
     return conflicts
 
@@ -12019,7 +12064,8 @@ def sync_conflicts(library: Library) -> list[Conflict]:
 def _conflict_lines(conflict: Conflict) -> list[str]:
     lines = [f"- {conflict['id']} now says:", quoted(f"{one_line(conflict['title'])}. {conflict['body']}")]
     for other in conflict["others"]:
-        lines.append(f"  The other text, which `restore {conflict['id']} --version {other['version']}` brings back:")
+        restore = f"`restore {conflict['id']} --version {other['version']}`"
+        lines.append(f"  The other differs in {', '.join(other['differsIn'])}, and {restore} brings it back:")
         lines.append(quoted(f"{one_line(other['title'])}. {other['body']}"))
     return lines
 
@@ -12392,10 +12438,12 @@ class Erasure:
         self.gone_ids: list[str] = []
         self.claimants: list[Claimant] = []
         self.versions: list[str] = []
+        self.synced: list[Stored] = []  # what a remote still has of it
         self.warnings: list[str] = []
         self._texts: set[tuple[str, str]] = set()  # each title and body that the note has had
         self._take_note(file)
         self._take_merged_twins()
+        self._take_synced_copies()
         self._take_copies_in_history()
 
     def _resolve(self, name: str) -> tuple[str, str | None]:
@@ -12481,6 +12529,22 @@ class Erasure:
                     self._take_files(each for each in claimants if each.stored and each.stored.shown.body in bodies)
                     self.gone_ids.append(twin.ref.id)
 
+    def _take_synced_copies(self) -> None:
+        """Since the last sync it may have been edited without a trace, or renamed, or have had a twin rewritten."""
+        bodies = {body for _, body in self._texts}
+        for old in self.library.last_synced():
+            note_id = old.ref.id
+            if note_id not in self.gone_ids and old.shown.body not in bodies:
+                continue
+            live = self.library.catalogue.find(note_id, team=False)
+            if not live and note_id not in self.gone_ids:
+                self.gone_ids.append(note_id)
+                self.versions += self.library.history.versions(note_id)
+            if note_id in self.gone_ids or (
+                self._text_of(old.note) in self._texts and live and live.note.body not in bodies
+            ):
+                self.synced.append(old)
+
     def _take_copies_in_history(self) -> None:
         """A twin may have been rewritten since it was merged, and then only its history has the text."""
         library = self.library
@@ -12502,6 +12566,7 @@ class Erasure:
     def fingerprints(self) -> set[str]:
         """What another machine can know the same text by. Git carries a team note, so that needs none."""
         erased = [claimant.stored for claimant in self.claimants if claimant.stored and claimant.root.is_ours]
+        erased += self.synced
         for file in self.versions:
             note_id = os.path.basename(os.path.dirname(file))
             with contextlib.suppress(ParseError, OSError):
@@ -12539,7 +12604,9 @@ def forget_note(session: Session, id: str, yes: bool = False) -> ForgetReply:
             f"this would erase {', '.join(files) or id} and {plural(len(erasure.versions), 'earlier version')} for "
             f"good; add --yes, or keep the text with `agent-memory archive {erasure.note_id}`"
         )
-    library.erase([*files, *erasure.versions], erasure.gone_ids, erasure.changes_to_others(), erasure.fingerprints())
+    synced_ids = [old.ref.id for old in erasure.synced]
+    changes = erasure.changes_to_others()
+    library.erase([*files, *erasure.versions], erasure.gone_ids, changes, erasure.fingerprints(), synced_ids)
     session.warnings += erasure.warnings
     write_routing(session)
     return {"id": erasure.note_id, "forgotten": True, "files": files, "versions": len(erasure.versions)}
@@ -16316,13 +16383,6 @@ class Hold:
             file.id: file for file in catalogue.files() if file.id and file.root == PERSONAL and file.path not in copies
         }
 
-    def linked_ids(self) -> set[str]:
-        """Their history stays here, as they do."""
-        if not self.library.has_linked_folders:
-            return set()
-        files = self.library.catalogue.files()
-        return {file.id for file in files if file.id and file.root != PERSONAL and not is_team(file.root)}
-
     def is_unreadable(self, note_id: str, path: str) -> bool:
         """Whether a note that the index lacks is still there."""
         return any(f"{path}/".startswith(f"{other}/") or _id_by_name(other) == note_id for other in self._unreadable)
@@ -16424,7 +16484,7 @@ class SyncReport:
         self.received: list[str] = []
         self.merged: list[str] = []
         self.conflicts: list[str] = []
-        self.forgotten = 0
+        self.forgotten: list[str] = []
         self.withheld: dict[str, str] = {}  # why, by path
         self.refused: dict[str, str] = {}
 
@@ -16444,8 +16504,8 @@ class Exchange:
         self.arrivals: dict[str, bytes] = {}  # the remote's files that may differ from the baseline's
         self.their_notes: dict[str, Stored] = {}  # those of them that are notes, by id
         self.doomed: set[str] = set()  # paths that must leave the remote
-        self.erased: set[str] = set()  # ids and paths, which a dry run only pretends to erase
-        self.untaken: set[str] = set()  # keys and paths whose remote version could not be taken in
+        self.erased: set[str] = set()  # keys of the files that a dry run only pretends to erase
+        self.untaken: set[str] = set()  # keys whose remote version could not be taken in
 
     @functools.cached_property
     def their_history(self) -> Mapping[str | None, list[str]]:
@@ -16480,8 +16540,11 @@ def drop_lost_folders(exchange: Exchange) -> None:
     """Many files that are all gone were lost, not deleted one by one. Out of the baseline, they come back."""
     for top in ("notes", "handoffs"):
         files = [file for file in exchange.baseline.files.values() if file.path.startswith(f"{top}/")]
+        folder = exchange.hold.file(top)
+        if link_target(folder) and not os.path.exists(folder):
+            raise AgentMemoryError(f"{folder} is a link to a folder that is not there; connect that, then sync again")
         if len(files) > MOST_DELETED_BY_HAND and not any(
-            each.endswith(NOTE_ENDINGS) for each in files_under(exchange.hold.file(top))
+            os.path.lexists(exchange.hold.file(file.path)) for file in files
         ):
             exchange.baseline.drop(file.key for file in files)
 
@@ -16532,12 +16595,23 @@ def _readable(library: Library, note_id: str, parcels: Iterable[Parcel]) -> dict
     return versions
 
 
-def _victims(versions: Mapping[str, Stored], known: Collection[str], acting: Collection[str]) -> list[str] | None:
-    """Of one note's files, those that must go; None if the whole note must."""
-    if any(is_buried(fingerprints(WHOLE_NOTE, stored), known, acting) for stored in versions.values()):
-        return None
-    buried = [path for path, old in versions.items() if is_buried(fingerprints(ONE_VERSION, old), known, acting)]
-    return list(filter(version_owner, buried))
+class Victims(NamedTuple):
+    """Of one id: whether its note must go, and which files must."""
+
+    is_whole: bool
+    paths: list[str]
+
+
+def _victims(
+    versions: Mapping[str, Stored], current: str | None, known: Collection[str], acting: Collection[str]
+) -> Victims:
+    """`current` is the path of the note itself. One that was created at another time is another note."""
+    births = {old.note.created for old in versions.values() if is_buried(fingerprints(WHOLE_NOTE, old), known, acting)}
+    doomed = [path for path, old in versions.items() if old.note.created in births or None in births]
+    if doomed and (current in doomed or current not in versions):
+        return Victims(True, list(versions))
+    doomed += [path for path, old in versions.items() if is_buried(fingerprints(ONE_VERSION, old), known, acting)]
+    return Victims(False, [path for path in unique(doomed) if path != current])
 
 
 def bury_there(exchange: Exchange) -> None:
@@ -16552,11 +16626,14 @@ def bury_there(exchange: Exchange) -> None:
             paths_by_id.setdefault(note_id, []).append(path)
     for note_id, paths in paths_by_id.items():
         parcels = [Parcel(path, exchange.arrivals[path]) for path in paths if path in exchange.arrivals]
-        victims = _victims(_readable(exchange.library, note_id, parcels), known, acting)
-        if victims is None:
+        theirs = exchange.their_notes.get(note_id)
+        victims = _victims(
+            _readable(exchange.library, note_id, parcels), theirs.path if theirs else None, known, acting
+        )
+        if victims.is_whole:
             exchange.their_notes.pop(note_id, None)
-            exchange.report.forgotten += 1
-        exchange.doomed.update(paths if victims is None else victims)
+            exchange.report.forgotten.append(note_id)
+        exchange.doomed.update(paths if victims.is_whole else victims.paths)
     for path in exchange.doomed:
         exchange.arrivals.pop(path, None)
         exchange.report.refused.pop(path, None)
@@ -16590,38 +16667,47 @@ def bury_here(exchange: Exchange) -> None:
     note_ids, paths = [], []
     for note_id in unique([*notes, *library.history.ids(), *filter(is_id, exchange.baseline.files)]):
         if drawer_of(note_id) in drawers:
-            victims = _victims(_own_versions(exchange, note_id, notes.get(note_id)), known, acting)
-            note_ids += [note_id] if victims is None else []
-            paths += victims or []
-    exchange.report.forgotten += len(note_ids)
+            file = notes.get(note_id)
+            victims = _victims(_own_versions(exchange, note_id, file), file.path if file else None, known, acting)
+            note_ids += [note_id] if victims.is_whole else []
+            paths += [] if victims.is_whole else victims.paths
+    exchange.report.forgotten += note_ids
     if library.is_rehearsal:
-        exchange.erased.update(note_ids + paths)
+        exchange.erased.update([*note_ids, *filter(version_owner, paths)])
     else:
-        _erase_here(exchange, note_ids, paths, notes)
+        _erase_here(exchange, note_ids, paths, known)
         library.tombstones.add(acting)  # last, so that a sync that is cut short erases again
     exchange.baseline.drop_notes(note_ids, paths)
     exchange.tombstones = known
 
 
-def _erase_here(exchange: Exchange, note_ids: list[str], paths: list[str], notes: Mapping[str, SourceFile]) -> None:
-    """All in one, as each erasure starts a new index."""
-    library = exchange.library
-    files = list(map(exchange.hold.file, paths))
-    for note_id in notes.keys() & note_ids:
-        library.commit(*Erasure(library, exchange.hold.file(notes[note_id].path)).changes_to_others())
-    notes = exchange.hold.notes()
+def _erasures(library: Library, note_ids: Iterable[str]) -> Iterator[Erasure]:
     for note_id in note_ids:
-        if note_id in notes:
-            files += Erasure(library, exchange.hold.file(notes[note_id].path)).files()
-        folder = os.path.join(library.history.folder, note_id)
+        yield from (Erasure(library, each.file) for each in _claimants(library, note_id)[:1] if each.root.is_ours)
+
+
+def _erase_here(exchange: Exchange, note_ids: list[str], paths: list[str], known: Collection[str]) -> None:
+    """All in one, as each erasure starts a new index. What only this machine had gets tombstones of its own."""
+    library = exchange.library
+    for erasure in _erasures(library, note_ids):
+        library.commit(*erasure.changes_to_others())
+    files = list(map(exchange.hold.file, filter(version_owner, paths)))
+    gone, synced_ids = set(note_ids), set(filter(is_id, paths))
+    prints: set[str] = set()
+    for erasure in _erasures(library, note_ids):
+        files += erasure.files() + erasure.versions
+        gone.update(erasure.gone_ids)
+        prints.update(each for each in erasure.fingerprints() if not is_buried([each], known, known))
+        synced_ids.update(old.ref.id for old in erasure.synced)
+    for folder in (os.path.join(library.history.folder, note_id) for note_id in gone):
         files += [folder] if link_target(folder) else files_under(folder)
     unfinished = library.workspace.path("sync", "erasing")  # after a crash, the files are gone before their copies
-    if files or note_ids or os.path.exists(unfinished):
-        unread = {*note_ids, *read_text(unfinished).split()} - (notes.keys() - set(note_ids))
-        write_atomically(unfinished, " ".join(unread).encode())
-        library.erase(files, unread, [])
+    if files or gone or synced_ids or os.path.exists(unfinished):
+        gone.update(note_id for note_id in read_text(unfinished).split() if not library.catalogue.find(note_id))
+        library.receive_file(unfinished, " ".join(gone).encode())
+        library.erase(files, gone, [], prints, synced_ids)
         write_routing(exchange.session)
-        remove_file(unfinished)
+        library.receive_file(unfinished, None)
 
 
 # ==================================================================================================
@@ -16641,11 +16727,6 @@ def _note_as_synced(exchange: Exchange, key: str, parcel: Parcel) -> None:
     exchange.baseline.put(synced, parcel.data)
 
 
-def _refuse(exchange: Exchange, key: str, path: str, why: str) -> None:
-    exchange.report.refused[path] = why
-    exchange.untaken.update([key, path])
-
-
 def _has_same_file(first: Stored, second: Stored | None) -> bool:
     return second is not None and (first.path, first.raw) == (second.path, second.raw)
 
@@ -16660,6 +16741,8 @@ def _merge_note(exchange: Exchange, base: Stored | None, ours: Stored, theirs: S
     was_overwritten_here = library.history.number_of(note_id, version_hash(as_version(theirs)))
     if was_overwritten_here and not _is_in_their_history(exchange, theirs):
         return  # the two stores are copies of one, or a sync was cut short
+    if not base and library.tombstones.has_any(fingerprints(ONE_VERSION, theirs)):
+        return  # it was overwritten here, and then erased from history
     winner, loser = sorted(
         [ours, theirs], key=lambda each: (each.note.updated or "", each.raw, each.path), reverse=True
     )
@@ -16704,7 +16787,10 @@ def _take_note(exchange: Exchange, theirs: Stored) -> None:
 
 def _is_overtaken(exchange: Exchange, ours: Stored, base: Stored | None) -> bool:
     """Whether the remote's version was made from the one that is here."""
-    return _has_same_file(ours, base) if base else not ours.note.archived and _is_in_their_history(exchange, ours)
+    if base:
+        return _has_same_file(ours, base)
+    was_erased_from_it = exchange.library.tombstones.has_any(fingerprints(ONE_VERSION, ours))
+    return was_erased_from_it or (not ours.note.archived and _is_in_their_history(exchange, ours))
 
 
 def _break_circles(exchange: Exchange) -> None:
@@ -16720,7 +16806,7 @@ def _break_circles(exchange: Exchange) -> None:
         if len(chain) > 1 and chain[-1] == ref:
             withdraw_claims(exchange.session, ref)
             (stored,) = library.open_all([ref])
-            library.commit(Change(stored, activated(stored.note)._replace(sync_conflicts=("superseded",)), "sync"))
+            library.commit(Change(stored, activated(stored.note)._replace(sync_conflicts=(CIRCLE,)), "sync"))
             exchange.report.conflicts.append(note_id)
 
 
@@ -16815,8 +16901,9 @@ def receive(exchange: Exchange) -> None:
                 _take_note(exchange, notes[path])
             else:
                 _take_other(exchange, Parcel(path, exchange.arrivals[path]))
-        except AgentMemoryError as error:
-            _refuse(exchange, notes[path].ref.id if path in notes else path, path, str(error))
+        except (AgentMemoryError, PermissionError) as error:
+            exchange.report.refused[path] = explain(error) if isinstance(error, OSError) else str(error)
+            exchange.untaken.add(notes[path].ref.id if path in notes else path)
         exchange.session.progress("Receiving", done, len(paths))
     _take_finished_tasks(exchange)
     _break_circles(exchange)
@@ -16890,6 +16977,9 @@ class Outbox:
             if self._add_file(note_id, file.path, file.stamp):
                 self._replace_theirs(note_id, file.path)
             self.exchange.session.progress("Sending", done, len(changed))
+        for root, path, kind, message in self.exchange.library.catalogue.problems():
+            if root == PERSONAL and kind in ("unreadable", "inaccessible", "copy"):
+                self.exchange.report.withheld[path] = message
         for note_id in [key for key in files if "/" not in key and key not in self._notes]:
             self._add_deleted_note(note_id)
 
@@ -16923,11 +17013,12 @@ class Outbox:
 
     def _add_other_files(self) -> None:
         exchange, files = self.exchange, self.baseline.files
-        staying = (exchange.hold.linked_ids() - self._notes.keys()) | exchange.erased
-        paths = exchange.hold.other_files()
-        for path in paths:
-            is_kept_there = path.startswith("history/") and path in exchange.theirs.blobs
-            if not is_kept_there and cargo_kind(path) and staying.isdisjoint([path, version_owner(path)]):
+        for path in exchange.hold.other_files():
+            if path.startswith("history/") and path in exchange.theirs.blobs:
+                continue
+            owner = version_owner(path)
+            is_own = not owner or owner in self._notes or owner in files  # else it may be a linked folder's
+            if is_own and cargo_kind(path) and path not in exchange.erased:
                 self._add_file(path, path)
         for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
             if not os.path.lexists(exchange.hold.file(path)) and exchange.hold.read(path) is None:
@@ -17010,7 +17101,7 @@ if TYPE_CHECKING:
         received: list[str]
         merged: list[str]
         conflicts: list[str]
-        forgotten: int
+        forgotten: list[str]
         withheld: list[HeldBack]
         refused: list[HeldBack]
 
@@ -17122,6 +17213,8 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         library.open_index()
         bury_there(exchange)
         bury_here(exchange)
+        if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
+            return False
         receive(exchange)
         outbox = Outbox(exchange)
         ledger = outbox.ledger(exchange_places(exchange))
@@ -17185,17 +17278,20 @@ def sync(session: Session, remote: str | None = None, allow_network: bool = Fals
         "received": unique(report.received),
         "merged": unique(report.merged),
         "conflicts": unique(report.conflicts),
-        "forgotten": report.forgotten,
+        "forgotten": unique(report.forgotten),
         "withheld": _held_back(session, report.withheld, "withheld"),
         "refused": _held_back(session, report.refused, "not taken from the remote"),
     }
 
 
 def render_sync(reply: SyncReply) -> list[str]:
-    lists = {"sent": reply["sent"], "received": reply["received"], "merged": reply["merged"]}
+    lists = {
+        "sent": reply["sent"],
+        "received": reply["received"],
+        "merged": reply["merged"],
+        "erased": reply["forgotten"],
+    }
     lines = [f"{verb} {len(names)}: {named(names, 400)}" for verb, names in lists.items() if names]
-    if reply["forgotten"]:
-        lines.append(f"erased {plural(reply['forgotten'], 'forgotten note')}")
     if reply["conflicts"]:
         lines.append(f"! changed on two machines: {named(reply['conflicts'], 400)}")
         lines.append("The other texts are in history; `review` shows those of notes.")

@@ -10,7 +10,7 @@ SECRET = "ghp_" + "k3J9x" * 7 + "Q"
 
 def objects_in(git_dir):
     """Every object of a repository, reachable or not, as text."""
-    command = [GIT, f"--git-dir={git_dir}", "cat-file", "--batch-all-objects", "--batch"]
+    command = [GIT, "-C", str(git_dir), "cat-file", "--batch-all-objects", "--batch"]
     return subprocess.run(command, input=b"", capture_output=True, check=True).stdout.decode("latin-1")
 
 

@@ -88,7 +88,8 @@ class StoredAlready(Case):
     def test_a_doubtful_value_is_masked_and_named_and_its_file_is_left(self):
         text = f"---\nid: vpn\n---\nThe admin login takes {VALUE} for now.\npassword: marmalade\n"
         path = put(self.store / "notes" / "fact" / f"admin login {VALUE}.md", text)
-        self.assertEqual(self.ok("get", "vpn")["warnings"], [])
+        put(self.store / "notes" / "fact" / f"Use {VALUE} to login.md", "---\nid: named\ntitle: Named\n---\nText")
+        self.assertEqual(self.ok("get", "vpn", "named")["warnings"], [])
         self.assertNotRegex(self.node("vpn")["body"], f"{VALUE}|marmalade")
         checks = {check["name"]: check for check in self.ok("doctor", "--fix")["checks"]}
         self.assertIn("admin login", checks["possible secrets"]["detail"])

@@ -37,7 +37,7 @@ FILE_WRITERS = set(
     "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
     "refresh_digest write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes "
     "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
-    "Remote Mirror remove_git_files Tombstones Baseline _erase_here _take_state _connected _remember_remote".split()
+    "Remote Mirror remove_git_files Tombstones Baseline _take_state _connected _remember_remote".split()
 )
 
 

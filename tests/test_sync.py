@@ -59,6 +59,8 @@ class Carrying(SyncCase):
         self.laptop.ok("get", "diary")
         self.laptop.ok("view")
         self.laptop.sync(self.remote, cwd=repo)
+        vault.rename(self.scratch / "unplugged")
+        self.laptop.sync()
         self.assertEqual(self.remote_files(), ["agent-memory.json", "notes/decision/a.md"])
         self.assertNotRegex(objects_in(self.remote), f"walrus|diary|{self.laptop.scratch.name}")
 
@@ -102,7 +104,7 @@ class Carrying(SyncCase):
         rehearsed = self.desktop.sync("--dry-run")
         self.assertEqual((snapshot(self.desktop.home), snapshot(self.remote)), before)
         self.assertEqual({**rehearsed, "dryRun": False}, self.desktop.sync())
-        self.assertEqual((rehearsed["conflicts"], rehearsed["forgotten"]), (["a"], 1))
+        self.assertEqual((rehearsed["conflicts"], rehearsed["forgotten"]), (["a"], ["old"]))
 
 
 class Merging(SyncCase):
@@ -120,12 +122,15 @@ class Merging(SyncCase):
         self.assertEqual(self.laptop.conflicts(), [])
 
     def test_a_conflict_has_one_winner_and_is_listed_until_someone_settles_it(self):
-        for settle in (("verify", "a", "--confirm"), ("write", "--from-json", '{"id": "a"}')):
+        confirm, write = ("verify", "a", "--confirm"), ("write", "--from-json", '{"id": "a"}')
+        for settle, later in ((confirm, "laptop"), (write, "desktop")):
             self.setUp()
             self.start_with(note("a", body=LINES))
             self.laptop.write({"id": "a", "body": LINES.replace("Second", "Left")})
             self.desktop.write({"id": "a", "body": LINES.replace("Second", "Right")})
+            getattr(self, later).edit("a", 'updated: "2', 'updated: "3')
             self.assertEqual([reply["conflicts"] for reply in self.settle()], [[], ["a"], ["a"]])
+            self.assertIn("Left" if later == "laptop" else "Right", read(self.laptop.file("a")))
             for machine in (self.laptop, self.desktop):
                 (conflict,) = machine.ok("review")["conflicts"]
                 texts = sorted(each["body"].split()[2] for each in (conflict, *conflict["others"]))
@@ -135,6 +140,32 @@ class Merging(SyncCase):
             self.laptop.ok(*settle)
             self.settle()
             self.assertEqual(self.desktop.conflicts(), [])
+
+    def test_the_text_that_loses_is_kept_whichever_machine_merges(self):
+        self.start_with(note("a"))
+        self.laptop.edit("a", "Body of a.", "Left")
+        self.desktop.write({"id": "a", "body": "Right"})
+        self.desktop.edit("a", 'updated: "2', 'updated: "3')
+        self.settle()
+        self.assertIn("Left", "".join(self.desktop.history("a")))
+
+    def test_what_both_added_is_there_once_and_in_its_place(self):
+        self.start_with(note("same", body="one"), note("beside", body="alpha\nbeta"), note("keys"))
+        self.laptop.write({"id": "same", "body": "one\ntwo"}, {"id": "beside", "body": "intro\nalpha!\nbeta"})
+        self.desktop.write({"id": "same", "body": "one\ntwo\nthree"}, {"id": "beside", "body": "alpha\nadded\nbeta"})
+        self.laptop.edit("keys", "edges: []", "edges: []\nowner: ops")
+        self.desktop.edit("keys", "edges: []", "edges: []\nticket: 7")
+        self.settle()
+        bodies = [self.laptop.node(id)["body"].split() for id in ("same", "beside")]
+        self.assertEqual(bodies, [["one", "two", "three"], ["intro", "alpha!", "added", "beta"]])
+        self.assertRegex(read(self.laptop.file("keys")), "owner: ops\nticket: 7|ticket: 7\nowner: ops")
+
+    def test_a_twin_that_was_edited_meanwhile_is_no_twin(self):
+        self.start_with(note("a", title="Same", body="Same"), note("b", title="Same", body="Same"))
+        self.laptop.ok("compact")
+        self.desktop.write({"id": "b", "body": "Same, and a walrus"})
+        self.settle()
+        self.assertEqual(self.laptop.found("walrus"), ["b"])
 
     def test_a_clock_that_is_behind_loses_no_edit(self):
         self.start_with(note("a", updated="2090-01-01T00:00:00Z"))
@@ -189,7 +220,8 @@ class Merging(SyncCase):
         self.laptop.edit("a", "First", "1st")
         self.desktop.edit("a", "Third", "3rd")
         self.desktop.sync()
-        self.assertIn("cannot be read", self.laptop.sync()["refused"][0]["reason"])
+        reply = self.laptop.sync()
+        self.assertEqual([reply[key][0]["path"] for key in ("refused", "withheld")], ["notes/decision/a.md"] * 2)
         self.laptop.edit("a", "edges: [", "edges: []")
         self.settle()
         self.assertEqual(self.desktop.node("a")["body"], "1st line.\nSecond line.\n3rd line.")
@@ -228,6 +260,47 @@ class Deleting(SyncCase):
         self.assert_gone(self.laptop, self.desktop, third)
         self.assertEqual(list(third.notes()), ["decision/b.md"])
 
+    def test_forgetting_reaches_the_text_wherever_it_has_got_to(self):
+        twin = note("twin", title="Title of secret-plan", body="walrus", created="2090-01-01T00:00:00Z")
+
+        def renamed():
+            self.laptop.edit("secret-plan", "id: secret-plan", "id: renamed")
+            return "renamed"
+
+        def edited_without_a_trace():
+            (self.laptop.store / "index.db").unlink()
+            self.laptop.edit("secret-plan", "walrus", "seal")
+
+        def twin_rewritten():
+            self.laptop.write(twin)
+            self.settle()
+            self.laptop.write({"id": "twin", "title": "Another", "body": "seal"})
+
+        def twin_merged_elsewhere():
+            self.desktop.write(twin)
+            self.desktop.ok("compact")
+            self.desktop.sync()
+
+        def unreadable_elsewhere():
+            self.desktop.edit("secret-plan", "edges: []", "edges: [")
+
+        for change in (renamed, edited_without_a_trace, twin_rewritten, twin_merged_elsewhere, unreadable_elsewhere):
+            with self.subTest(change.__name__):
+                self.setUp()
+                self.start_with(note("secret-plan", body="walrus"))
+                self.laptop.ok("forget", change() or "secret-plan", "--yes")
+                self.settle()
+                self.assert_gone(self.laptop, self.desktop)
+
+    def test_another_note_that_took_the_id_meanwhile_is_spared(self):
+        self.start_with(note("a", body="walrus"))
+        self.desktop.file("a").unlink()
+        self.desktop.write(note("a", body="Another note", created="2090-01-01T00:00:00Z"))
+        self.laptop.ok("forget", "a", "--yes")
+        self.settle()
+        self.assertEqual(self.laptop.node("a")["body"], "Another note")
+        self.assert_gone(self.laptop, self.desktop)
+
     def test_a_later_note_of_that_id_is_spared_even_with_the_same_text(self):
         same = note("a", created="2026-01-01T00:00:00Z")
         self.start_with(same)
@@ -237,7 +310,7 @@ class Deleting(SyncCase):
             self.settle()
             self.assertEqual(list(self.desktop.notes()), ["decision/a.md"])
         late = Machine()
-        late.write(note("a", body="Another note altogether"))
+        late.write(note("a"), {"id": "a", "body": "Another note altogether"})
         self.laptop.ok("forget", "a", "--yes")
         self.laptop.sync()
         self.join(late)
@@ -257,8 +330,9 @@ class Deleting(SyncCase):
         self.start_with(*(note(f"n{number}") for number in range(11)))
         before = self.laptop.notes()
         shutil.rmtree(self.laptop.store / "notes")
+        self.laptop.write(note("new"))
         self.settle()
-        self.assertEqual(self.desktop.notes(), before)
+        self.assertEqual(self.desktop.notes().keys() - before.keys(), {"decision/new.md"})
 
     def test_an_emptied_replaced_or_rolled_back_remote_deletes_nothing_and_revives_nothing(self):
         def emptied():

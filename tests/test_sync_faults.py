@@ -2,9 +2,10 @@
 
 import itertools
 import shutil
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from support import note, obey_file_modes, posix_only, put, remove_tree
+from support import WINDOWS, note, obey_file_modes, posix_only, put, remove_tree
 from sync_support import Machine, SyncCase, objects_in
 from test_faults import FAULTS, KILLED, SIZE_LIMIT
 
@@ -30,6 +31,7 @@ def meanwhile(machine, *arguments):
     return f"COMMAND = {[*machine.command(), *arguments]!r}; ENVIRONMENT = {machine.env!r}\n{MEANWHILE}"
 
 
+@unittest.skipIf(WINDOWS, "starts git thousands of times, which takes hours under Wine")
 class Kills(SyncCase):
     def at_every_step(self, check, *arguments):
         """Kill the desktop's sync at each step in turn, each time from the same start."""

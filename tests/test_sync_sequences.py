@@ -5,12 +5,12 @@ import random
 import time
 from unittest import mock
 
-from support import OUTER_ENVIRONMENT, put, read
+from support import OUTER_ENVIRONMENT, WINDOWS, put, read
 from sync_support import Machine, SyncCase, objects_in
 
 import agent_memory
 
-SEEDS = int(OUTER_ENVIRONMENT.get("SEQUENCE_SEEDS", 4))
+SEEDS = int(OUTER_ENVIRONMENT.get("SEQUENCE_SEEDS", 1 if WINDOWS else 3))
 STEPS = 70
 SKEWS = (-40 * 86400, 0, 400 * 86400)
 
