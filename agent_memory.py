@@ -17211,11 +17211,14 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         if library.tombstones.read() != exchange.tombstones:
             return False
         library.open_index()
+        was_forgotten_elsewhere = not theirs.ledger.tombstones <= exchange.tombstones
         bury_there(exchange)
         bury_here(exchange)
         if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
             return False
         receive(exchange)
+        if was_forgotten_elsewhere:  # a note that had the same title may have another by now
+            write_routing(session)
         outbox = Outbox(exchange)
         ledger = outbox.ledger(exchange_places(exchange))
         exchange.baseline.save()
