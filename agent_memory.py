@@ -17373,13 +17373,23 @@ tool("memory_summary", summarise, "Counts, top tags, and the most important and 
 # ==================================================================================================
 # Features: View
 # ==================================================================================================
-# The page is data/view.html. Note text reaches it only as JSON, and its script shows that only through textContent.
+# The page is data/view.html. Note text reaches it only as JSON, and its script shows that only as text.
+
+PAGE_REVIEW_BYTES = 2 * MIB
 
 if TYPE_CHECKING:
+
+    class PageDiff(TypedDict):
+        cited: str
+        diff: str | None
 
     class PageNote(NoteData):
         path: str
         stale: str | None
+        check: str | None  # the verdict's status, or `elsewhere` for a note of another repository
+        diffs: list[PageDiff]
+        successor: str | None
+        merged: bool
 
     class ViewReply(TypedDict):
         path: str
@@ -17387,13 +17397,24 @@ if TYPE_CHECKING:
         stale: int
 
 
-def _page_note(card: Card, checkout: Checkout) -> PageNote:
-    verdict = checkout.verdict(card.note)
+def _page_note(session: Session, card: Card, doubt: Doubt | None) -> PageNote:
+    note = card.note
+    verdict = session.checkout.verdict(note)
+    is_elsewhere = note.scope == "repo" and not session.checkout.names_in(note)
+    anchors = [anchor for anchor in doubt["anchors"] if "diff" in anchor] if doubt else []
     return {
-        **note_data(card.note._replace(edges=links_of(card.note))),
-        "path": team_path(card.path) if card.note.team else card.path,
+        **note_data(note._replace(edges=links_of(note))),
+        "path": team_path(card.path) if note.team else card.path,
         "stale": verdict.warning() if verdict else None,
+        "check": "elsewhere" if is_elsewhere else verdict and verdict.status,
+        "diffs": [{"cited": anchor["cited"], "diff": anchor["diff"]} for anchor in anchors],
+        "successor": successor_id(session.catalogue, card) if note.archived else None,
+        "merged": bool(note.merged_into),
     }
+
+
+def _in_script(value: object) -> str:
+    return to_json(value).replace("<", "\\u003c")
 
 
 def write_view(session: Session, out: str | None = None) -> ViewReply:
@@ -17402,7 +17423,12 @@ def write_view(session: Session, out: str | None = None) -> ViewReply:
     import html
 
     checkout = session.checkout
-    notes = [_page_note(card, checkout) for card in session.library.every_card()]
+    to_review = review(session, PAGE_REVIEW_BYTES)
+    doubts = {(doubt["id"], doubt["root"]): doubt for doubt in to_review["stale"]}
+    notes = [
+        _page_note(session, card, doubts.get((card.ref.id, root_word(card.note.team))))
+        for card in session.library.every_card()
+    ]
     about = "Notes were not checked against code. For that, make this page from inside a repository."
     if checkout.name:
         about = f"Notes of {checkout.name} were checked against its code; others were not."
@@ -17412,7 +17438,8 @@ def write_view(session: Session, out: str | None = None) -> ViewReply:
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=bundled("data/view.css"),
         script=script,
-        notes=to_json(notes).replace("<", "\\u003c"),
+        notes=_in_script(notes),
+        extras=_in_script({"review": to_review, "stopWords": sorted(STOP_WORDS), "inflections": INFLECTIONS}),
     )
     if not out:
         session.workspace.create_store()

@@ -104,6 +104,30 @@ class Browser:
         change = "node.dispatchEvent(new Event('input', {bubbles: true}))"
         self.each(selector, f"(node.value = {json.dumps(value)}, {change})")
 
+    def press(self, *keys):
+        for key in keys:
+            code = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40, "/": 191}[key]
+            typed = {"text": "\r"} if key == "Enter" else {}
+            self.send("Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code, **typed)
+            self.send("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
+
+    def resize(self, width, height):
+        self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def reload(self):
+        self.events.clear()
+        self.send("Page.reload")
+        while not self.heard("Page.loadEventFired"):
+            self.receive()
+
+    def go_back(self):
+        self.value("new Promise(done => (addEventListener('popstate', () => done()), history.back()))")
+
+    def state(self):
+        """All that a person sees of where they are."""
+        controls = self.each("header input, header select", "node.type == 'checkbox' ? node.checked : node.value")
+        return self.each("main h2"), self.each("nav [aria-current]", "node.hash"), self.listed(), controls
+
     def listed(self):
         return sorted(self.each("nav a", "node.hash.slice(1)"))
 
@@ -161,7 +185,7 @@ class ViewPage(unittest.TestCase):
         self.tab.load(page_of(note("constructor"), *notes))
         for at, text in enumerate(HOSTILE):
             self.tab.click(f"nav a[href='#n{at}']")
-            self.assertEqual(self.tab.each("main h2, main pre"), [text, text])
+            self.assertEqual(self.tab.each("main h2, main .body"), [text, text])
         self.tab.click("nav a[href='#constructor']")
         self.assertCountEqual(self.tab.each("main li a"), HOSTILE)
         self.assertEqual((self.tab.value("window.ran"), self.tab.each("img, iframe, i")), (None, []))
@@ -196,12 +220,105 @@ class ViewPage(unittest.TestCase):
         self.tab.click("#stale")
         self.assertEqual(self.tab.listed(), ["queue"])
 
+    def test_a_question_finds_its_note_first(self):
+        title = "Orders go through a queue, not a cron job"
+        self.tab.load(
+            page_of(note("jobs", title="Why cron was chosen"), note("right", title=title), note("queue-size"))
+        )
+        for words in ("why was the queue chosen over cron for orders", "queue, cron", "orders queues", "ord"):
+            self.tab.search(words)
+            self.assertEqual((self.tab.each("nav a", "node.hash")[0], self.tab.each("main h2")), ("#right", [title]))
+            self.assertTrue(self.tab.value("document.title").startswith(title))
+
+    def test_reloading_and_going_back_bring_the_same_note_search_and_filters(self):
+        self.tab.search("queue or broker")
+        self.tab.choose("#repo", "api")
+        self.tab.click("#archived")
+        self.tab.click("nav a[href='#queue']")
+        at_hit = self.tab.state()
+        self.tab.click("svg a[href='#rule'] circle")
+        at_neighbour = self.tab.state()
+        self.assertEqual((at_hit[:2], at_neighbour[:2]), ((["Title of queue"], ["#queue"]), (["Title of rule"], [])))
+        self.tab.reload()
+        self.assertEqual(self.tab.state(), at_neighbour)
+        self.tab.search("theme")
+        self.tab.go_back()
+        self.assertEqual(self.tab.state(), at_hit)
+
+    def test_an_address_that_names_no_note_says_so(self):
+        self.tab.load(self.url + "#no-such-note")
+        self.assertEqual(self.tab.state()[:2], ([], []))
+        self.assertIn("There is no note “no-such-note”", self.tab.each("main")[0])
+
+    def test_in_a_narrow_window_a_note_that_the_graph_leads_to_is_on_screen(self):
+        self.addCleanup(self.tab.send, "Emulation.clearDeviceMetricsOverride")
+        for width in (720, 375):
+            self.tab.resize(width, 667)
+            self.tab.load(self.url + "#queue")
+            self.tab.click("svg a[href='#broker'] circle")
+            self.assertEqual(self.tab.each("main h2"), ["Title of broker"])
+            for box in self.tab.each("main h2, main .body, svg text", "node.getBoundingClientRect().toJSON()"):
+                self.assertTrue(
+                    0 <= box["left"] < box["right"] <= width and 0 <= box["top"] < box["bottom"] <= 667, box
+                )
+                self.assertGreater(box["height"], 11)
+
+    def test_markdown_is_rendered_and_the_rest_is_shown_as_written(self):
+        written = "2**10 and 2**20, src/**/*.py and tests/**, __init__, f(**a, **b), [x](javascript:alert(1))"
+        body = f"{written}\n\n## Steps\n\n3. Run **this** `a|b`:\n   ```sh\n   # make\n   ```\n4. [Read](https://example.com/a)"
+        self.tab.load(page_of(note("a", body=f"{body}\n\n| Key | Value |\n|---|--:|\n| `a|b` | |\n| c | d \\| e |")))
+        shown = {part: self.tab.each(f".body {part}") for part in ("> p", "h3", "b", "li pre", "th", "td")}
+        expected = [[written], ["Steps"], ["this"], ["# make"], ["Key", "Value"], ["a|b", "", "c", "d | e"]]
+        self.assertEqual(list(shown.values()), expected)
+        self.assertEqual(self.tab.each(".body li", "node.value"), [3, 4])
+        self.assertEqual(self.tab.each(".body a", "node.href"), ["https://example.com/a"])
+
+    def test_an_archived_note_is_hinted_at_and_leads_to_its_successor(self):
+        self.tab.search("cron")
+        self.assertEqual((self.tab.listed(), self.tab.each("#hints")), ([], ["1 archived note matches. Show"]))
+        self.tab.click("#hints button")
+        self.assertRegex(self.tab.each(".banner")[0], "^Superseded by Title of queue")
+        self.tab.click(".banner a")
+        self.assertEqual(self.tab.each("main h2"), ["Title of queue"])
+
+    def test_notes_of_another_repository_do_not_pass_for_fresh(self):
+        self.assertIn("Not checked here", self.tab.each("nav a[href='#theme']")[0])
+        self.tab.choose("#repo", "web")
+        self.tab.click("#stale")
+        self.assertRegex(self.tab.each("#hints")[0], "^Not checked here: 1 note ")
+
+    def test_the_keys_alone_lead_to_a_note_and_back(self):
+        self.tab.load(self.url)
+        titles = self.tab.each("nav a", "node.firstChild.textContent")
+        self.tab.press("ArrowDown", "ArrowDown", "ArrowUp", "Enter")
+        self.assertEqual((self.tab.each("main h2"), self.tab.value("document.activeElement.id")), (titles[1:2], "note"))
+        self.tab.press("Escape", "ArrowDown", "Tab")
+        self.assertEqual((self.tab.each("main h2"), self.tab.value("document.activeElement.id")), (titles[2:3], "note"))
+        self.tab.press("/")
+        self.assertEqual(self.tab.value("[document.activeElement.id, document.activeElement.value]"), ["search", ""])
+
+    def test_team_notes_diffs_age_and_the_review_list(self):
+        box = Sandbox().open_sandbox()
+        box.cwd = api = box.repo(files={"a.py": "limit = 1\n"})
+        twins = [note(name, title="Same", body="Same") for name in ("twin", "double")]
+        box.write(note("cited", body="See a.py:1.", team=True), note("aged"), *twins)
+        api.advance(20)
+        put(api.path / "a.py", "limit = 2\n")
+        self.tab.load(Path(box.ok("view")["path"]).as_uri() + "#aged")
+        self.assertEqual((self.tab.each("main .stale"), self.tab.each("main .mark")), ([], ["not confirmed lately"]))
+        self.tab.choose("#root", "team")
+        self.assertEqual((self.tab.listed(), self.tab.each("main span.stale")), (["cited"], ["code changed"]))
+        self.assertEqual(self.tab.each(".removed, .added"), ["-limit = 1\n", "+limit = 2\n"])
+        self.tab.click("#review")
+        self.assertEqual(self.tab.each("main h3"), ["May be out of date: 1", "May repeat or disagree: 1"])
+        self.assertCountEqual(self.tab.each("main li a", "node.hash"), ["#cited", "#twin", "#double"])
+
     def test_all_text_is_legible_in_light_and_dark(self):
         papers = set()
         for scheme in ("dark", "light"):
             self.tab.send("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
             backgrounds = self.tab.each("body, header", "getComputedStyle(node).backgroundColor")
-            inks = self.tab.each("h2, pre, small, b, li a", "getComputedStyle(node).color")
+            inks = self.tab.each("h2, .body, pre span, small, b, li a, #review", "getComputedStyle(node).color")
             inks += self.tab.each("svg text", "getComputedStyle(node).fill")
             self.assertGreaterEqual(min(contrast(ink, paper) for ink in inks for paper in backgrounds), 4.5)
             mark = (self.tab.each(".stale", f"getComputedStyle(node).{part}") for part in ("color", "backgroundColor"))
@@ -212,7 +329,11 @@ class ViewPage(unittest.TestCase):
     def test_two_thousand_notes_are_listed_searched_and_linked(self):
         edges = [{"rel": "depends-on", "dst": "hub"}]
         self.tab.load(page_of(note("hub"), *(note(f"n{number}", edges=edges) for number in range(1999))) + "#hub")
-        self.assertEqual((len(self.tab.listed()), len(self.tab.each("main li a"))), (2000, 1999))
+        self.assertEqual(len(self.tab.each("main li a")), 1999)
+        for _ in range(10):
+            self.tab.each("#results", "node.scrollTop = node.scrollHeight")
+            self.tab.value("0")
+        self.assertEqual(len(self.tab.listed()), 2000)
         self.tab.search("n1998")
         self.tab.click("nav a")
         self.assertEqual(self.tab.each("main h2"), ["Title of n1998"])
