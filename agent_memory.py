@@ -52,6 +52,7 @@ The module has nine parts. Each section has one job, and uses only names from th
         Index file      The SQLite tables, and changes to them
         Catalogue       Questions to the index
         Freshness       Keeping the index in step with the files
+        Spot checks     The same, in a store too large to sweep for each command
         Baseline        What was last synced
         Library         The one door through which notes are written
     Search
@@ -192,7 +193,7 @@ else:
         return value
 
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = ["AgentMemoryError", "call", "main"]
 
 
@@ -556,6 +557,10 @@ def dig(value: object, *keys: str) -> Any:
     return value
 
 
+def whole_number(value: object) -> int:
+    return value if type(value) is int and value > 0 else 0
+
+
 def given_only(**values: object) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
@@ -672,6 +677,18 @@ def read_bytes(path: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
     finally:
         os.close(descriptor)
     raise TooLarge(f"the file is over the limit of {limit // MIB} MiB; split it")
+
+
+def read_start(path: str, size: int) -> bytes:
+    """Nothing, if the file cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | BINARY | getattr(os, "O_NONBLOCK", 0))
+        try:
+            return os.read(descriptor, size)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
 
 
 def read_stdin() -> bytes:
@@ -4288,12 +4305,15 @@ class Repository:
 
     # Identity.
 
-    def ref(self, redact: Redactor) -> RepoRef:
-        """Known by its remote, or else its folder, which is what a local clone calls it; and its first commit."""
+    def ref(self, redact: Redactor, may_walk: bool = True) -> RepoRef:
+        """Known by its remote, or else its folder, which is what a local clone calls it; and its first commit.
+
+        Finding that can take seconds in a long history. Unless it `may_walk` there, the last one found is taken.
+        """
         folder = folder_identity(self.common_dir)
         identities = [self._remote_identity() or folder]
         former = [folder]  # from before it had a remote
-        first_commit = self._first_commit()
+        first_commit = self._first_commit() if may_walk else self._cache.answers.get("first", ("", ""))[1]
         if first_commit:
             identities.append(short_hash(first_commit))
         else:  # release 1.0.0 took the last address as typed, and its notes have no other hash to go by
@@ -5838,6 +5858,7 @@ class Limits(NamedTuple):
     context_window: int = 0
     progress_every_calls: int = 10
     lock_seconds: int = 60
+    sweep_notes: int = 0
 
 
 class Engagement(NamedTuple):
@@ -6049,19 +6070,34 @@ def roots_of(workspace: Workspace) -> list[Root]:
     return [Root(PERSONAL, workspace.store, "notes", is_ours=True, is_trusted=True, keeps_history=True)]
 
 
-def sweep(roots: Iterable[Root]) -> dict[Root, Stamps]:
-    """Every note file. Each command pays for this."""
+def sweep(roots: Iterable[Root], listed: Stamps | None = None) -> dict[Root, Stamps]:
+    """Every note file. Each command pays for this. `listed` gets the stamp of each folder, by its full path."""
     found: dict[Root, Stamps] = {}
     for root in roots:
-        _sweep_root(root, found, entered=[root.file(root.folder)])
+        _sweep_root(root, found, [root.file(root.folder)], {} if listed is None else listed)
     return found
 
 
-def _sweep_root(root: Root, found: dict[Root, Stamps], entered: list[str]) -> None:
+def folder_stamp(folder: str) -> int:
+    """It changes when a file in the folder is added, renamed or deleted."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return -1
+    return UNSTAMPED if is_coarse_and_recent(status) else hash((status.st_ino, status.st_mtime_ns)) & STAMP_MASK
+
+
+def is_coarse_and_recent(status: os.stat_result) -> bool:
+    """Where times are whole seconds, a second change within the same one would go unseen."""
+    return status.st_mtime_ns % 10**9 == 0 and 0 <= time.time() - status.st_mtime < 2
+
+
+def _sweep_root(root: Root, found: dict[Root, Stamps], entered: list[str], listed: Stamps) -> None:
     """`entered` are the folders that led here. A link to one of them, or into or around one, is a loop."""
     stamps = found.setdefault(root, {})
     folders = [root.folder]
     for folder in folders:
+        listed[root.file(folder)] = folder_stamp(root.file(folder))
         try:
             others = _sweep_folder(root, folder, stamps)
         except (FileNotFoundError, NotADirectoryError):
@@ -6084,7 +6120,7 @@ def _sweep_root(root: Root, found: dict[Root, Stamps], entered: list[str]) -> No
             elif path == ARCHIVE_FOLDER:  # only the program puts notes there, wherever the user keeps it
                 folders.append(path)
             else:
-                _sweep_root(root.linked(path), found, [*entered, place])
+                _sweep_root(root.linked(path), found, [*entered, place], listed)
 
 
 def _is_swept(file: str, folders: Iterable[str]) -> bool:
@@ -6323,9 +6359,7 @@ class Disk:
             return UNSTAMPED
         if not stat.S_ISREG(status.st_mode):
             return None
-        # Where times are whole seconds, a second edit within the same one would go unseen.
-        is_coarse = status.st_mtime_ns % 10**9 == 0 and 0 <= time.time() - status.st_mtime < 2
-        return UNSTAMPED if is_coarse else _stamp(path, status)
+        return UNSTAMPED if is_coarse_and_recent(status) else _stamp(path, status)
 
     def changed_at(self, file: str) -> float:
         return os.path.getmtime(file)
@@ -6622,6 +6656,7 @@ class Tombstones:
 SCHEMA = """
 CREATE TABLE source(root TEXT, path TEXT, stamp INT, id TEXT, PRIMARY KEY(root, path)) WITHOUT ROWID;
 CREATE INDEX source_id ON source(id);
+CREATE TABLE last_sweep(state TEXT);
 CREATE TABLE problem(root TEXT, path TEXT, kind TEXT, message TEXT, PRIMARY KEY(root, path, kind, message))
     WITHOUT ROWID;
 CREATE TABLE note(number INTEGER PRIMARY KEY, root TEXT, id TEXT, degree INT, type TEXT, type_order INT, archived INT,
@@ -6840,10 +6875,28 @@ class IndexFile:
 
     # Files.
 
-    def totals(self) -> dict[str, tuple[int, int]]:
+    def totals(self, just_teams: bool = False) -> dict[str, tuple[int, int]]:
         """For each root, how many files it has and the sum of their stamps."""
-        rows = self.db.execute("SELECT root, count(*), sum(stamp) FROM source GROUP BY root")
+        where = f"WHERE root GLOB '{TEAM_PREFIX}*'" if just_teams else ""
+        rows = self.db.execute(f"SELECT root, count(*), sum(stamp) FROM source {where} GROUP BY root")
         return {root: (count, total) for root, count, total in rows}
+
+    def some_files(self, start: int, count: int) -> list[tuple[str, str, int]]:
+        """Root, path and stamp."""
+        return self.db.execute(
+            "SELECT root, path, stamp FROM source ORDER BY 1, 2 LIMIT ?, ?", (start, count)
+        ).fetchall()
+
+    def files_of(self, note_ids: Sequence[str]) -> list[tuple[str, str, int]]:
+        sql = f"SELECT root, path, stamp FROM source WHERE id IN ({', '.join('?' * len(note_ids))})"
+        return self.db.execute(sql, note_ids).fetchall()
+
+    def last_sweep(self) -> str | None:
+        row = self.db.execute("SELECT state FROM last_sweep").fetchone()
+        return row[0] if row else None
+
+    def set_last_sweep(self, state: str) -> None:
+        self.db.execute("REPLACE INTO last_sweep(rowid, state) VALUES (1, ?)", (state,))
 
     def has_files(self, root: str) -> bool:
         return bool(self.db.execute("SELECT 1 FROM source WHERE root = ? LIMIT 1", (root,)).fetchone())
@@ -7079,9 +7132,15 @@ def _where(within: Filter) -> Condition:
 class Catalogue:
     """The questions that can be put to the index. It states facts; what they are worth is for Search to say."""
 
-    def __init__(self, index: IndexFile, elsewhere: Collection[str] = ()) -> None:
-        """`elsewhere` are the roots of other repositories' team notes. Those can be found, and affect no other note."""
+    def __init__(
+        self, index: IndexFile, elsewhere: Collection[str] = (), vouch: Callable[[list[str]], None] = lambda _: None
+    ) -> None:
+        """`elsewhere` are the roots of other repositories' team notes. Those can be found, and affect no other note.
+
+        `vouch` is given the id of each note whose text is handed out, and raises if the index is behind its file.
+        """
         self.index = index
+        self._vouch = vouch
         self.elsewhere = elsewhere
         self._run = index.db.execute
         self._is_here = "root NOT IN (" + ", ".join(f"'{name}'" for name in elsewhere) + ")"  # they are hashes
@@ -7122,7 +7181,13 @@ class Catalogue:
     def cards(self, refs: Iterable[NoteRef]) -> Iterator[Card]:
         return map(self._marked, filter(None, map(self.index.card, refs)))
 
+    def _vouched(self, rows: Iterable[Sequence[object]]) -> list[Outline]:
+        outlines = list(map(Outline._make, rows))
+        self._vouch([row.id for row in outlines])
+        return outlines
+
     def _marked(self, card: Card) -> Card:
+        self._vouch([card.ref.id])
         return card._replace(note=card.note._replace(as_last_seen=True)) if card.ref.root in self.elsewhere else card
 
     def refs(self, within: Filter, order: str = "tree", limit: int = -1) -> list[NoteRef]:
@@ -7133,7 +7198,7 @@ class Catalogue:
     def outlines(self, within: Filter, order: str = "tree", limit: int = -1) -> list[Outline]:
         where = _where(within)
         sql = f"SELECT {self._outline}, 0 FROM note WHERE {where.sql} ORDER BY {ORDERS[order]}, id LIMIT ?"
-        return list(map(Outline._make, self._run(sql, [*where.values, limit])))
+        return self._vouched(self._run(sql, [*where.values, limit]))
 
     def types_by_note(self, within: Filter) -> list[tuple[str, str, str]]:
         """Root, id and type, in the tree's order. For a whole store this is far quicker than outlines."""
@@ -7239,11 +7304,11 @@ class Catalogue:
     def _outlines_of(self, note_ids: Sequence[str], depth: int) -> Iterator[Outline]:
         for batch in batches(note_ids, MAX_SQL_VALUES):
             sql = f"SELECT {self._outline}, ? FROM note WHERE id IN ({_slots(batch)})"
-            yield from map(Outline._make, self._run(sql, [depth, *batch]))
+            yield from self._vouched(self._run(sql, [depth, *batch]))
 
     def outline(self, ref: NoteRef) -> Outline:
         sql = f"SELECT {self._outline}, 0 FROM note WHERE root = ? AND id = ?"
-        return Outline._make(self._run(sql, ref).fetchone())
+        return self._vouched(self._run(sql, ref))[0]
 
     # Upkeep.
 
@@ -7415,10 +7480,12 @@ class Indexer:
         self.has_changed_notes = False
         self._redact_name = Redactor(SURE_RULES + ADDRESS_RULES, redact.is_kept)  # a doubt must not hide a note
 
-    def is_current(self, index: IndexFile, files: Mapping[Root, Stamps], is_kept: Callable[[str], bool]) -> bool:
-        """A root that `is_kept` was not swept, and stays as the index has it."""
+    def is_current(
+        self, index: IndexFile, files: Mapping[Root, Stamps], kept: Collection[str], just_teams: bool = False
+    ) -> bool:
+        """The `kept` roots were not swept, and stay as the index has them."""
         totals = {root.name: (len(stamps), sum(stamps.values())) for root, stamps in files.items() if stamps}
-        return {name: total for name, total in index.totals().items() if not is_kept(name)} == totals
+        return {name: total for name, total in index.totals(just_teams).items() if name not in kept} == totals
 
     def catch_up(
         self, index: IndexFile, files: Mapping[Root, Stamps], kept: Collection[str], progress: Progress
@@ -7535,6 +7602,68 @@ def _name_problem(root: Root, shown: str) -> Problem:
         return Problem(root.name, shown, "unreadable", "its name is not plain text; rename it")
     advice = RUN_FIX if root.is_ours and kinds.isdisjoint(ADDRESS_KINDS) else "rename it"
     return Problem(root.name, shown, "secret", f"is not read, because its name holds a secret or an address; {advice}")
+
+
+# ==================================================================================================
+# Storage: Spot checks
+# ==================================================================================================
+# With `sweepNotes`, a command checks the folders, the notes that it hands out, and so many other files in turn.
+# Any difference leads to a whole sweep.
+
+
+class IndexBehind(sqlite3.Error):
+    """A file has changed since it was indexed. As after any fault of the index, the command starts over."""
+
+
+class SpotCheck:
+    """What the last whole sweep found: the store's roots, and the stamp of each of their folders."""
+
+    def __init__(self, roots: Iterable[Root], folders: Stamps) -> None:
+        self.roots = {root.name: root for root in roots}
+        self.folders = folders
+
+    def state(self) -> str:
+        return json.dumps([list(self.roots.values()), self.folders])
+
+    def has_same_folders(self) -> bool:
+        return all(stamp and stamp == folder_stamp(folder) for folder, stamp in self.folders.items())
+
+    def take_in(self, files: Iterable[tuple[Root, str]]) -> None:
+        """After this program changed these files, in folders that were the same just before."""
+        for root, path in files:
+            folders = [] if root.owner else [root.file(way) for way in folders_above(os.path.dirname(path)) if way]
+            self.folders.update({folder: folder_stamp(folder) for folder in folders})
+
+    def has_same_files(self, files: Iterable[tuple[str, str, int]]) -> bool:
+        bases = {name: f"{root.base}/" for name, root in self.roots.items()}
+        try:
+            return all(
+                root not in bases or _stamp(path, os.stat(bases[root] + path)) == stamp for root, path, stamp in files
+            )
+        except OSError:
+            return False
+
+    def passes_turn(self, index: IndexFile, turn_file: str, count: int) -> bool:
+        """Check the next `count` files. After the last, count all, as a folder's time can miss a change."""
+        start = whole_number(read_mapping(turn_file).get("next"))
+        files = index.some_files(start, count)
+        is_last = len(files) < count
+        with contextlib.suppress(OSError):
+            make_folder(os.path.dirname(turn_file))
+            with open(turn_file, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(json.dumps({"next": 0 if is_last else start + count}))
+        if is_last:
+            names = (name for folder in self.folders for name in list_folder(folder) if name[0] != ".")
+            indexed = start + len(files) - sum(count for count, _ in index.totals(just_teams=True).values())
+            if sum(name.endswith(NOTE_ENDINGS) for name in names) != indexed:
+                return False
+        return self.has_same_files(files)
+
+
+def last_spot_check(index: IndexFile, store: str) -> SpotCheck | None:
+    """None if the index was made without `sweepNotes`, or in a store that has since been copied or moved."""
+    roots, folders = json.loads(index.last_sweep() or "[[], {}]")
+    return SpotCheck(map(Root._make, roots), folders) if roots and Root._make(roots[0]).base == store else None
 
 
 # ==================================================================================================
@@ -7696,6 +7825,9 @@ class Library:
         self._roots: dict[str, Root] = {}
         self._refused: list[Problem] = []
         self._catalogue: Catalogue | None = None
+        self._spot_check: SpotCheck | None = None
+        self._is_spot_checked = False  # rather than swept
+        self._must_sweep = not workspace.limits.sweep_notes
 
     def _is_kept(self, address: str) -> bool:
         listed = self.workspace.kept_addresses
@@ -7711,8 +7843,20 @@ class Library:
     def open_index(self) -> Catalogue:
         if not self._catalogue:
             index = self._current_index()
-            self._catalogue = Catalogue(index, self.teams.elsewhere)
+            self._catalogue = Catalogue(index, self.teams.elsewhere, self._vouch)
         return self._catalogue
+
+    def check_every_file(self) -> None:
+        """Whatever `sweepNotes` says. For a command that must not miss an edit."""
+        self._must_sweep = True
+        if self._is_spot_checked:
+            self.close()
+
+    def _vouch(self, note_ids: list[str]) -> None:
+        if self._is_spot_checked and self._spot_check and self._catalogue:
+            for some in batches(note_ids, MAX_SQL_VALUES):
+                if not self._spot_check.has_same_files(self._catalogue.index.files_of(some)):
+                    raise IndexBehind
 
     def unswept_catalogue(self) -> Catalogue | None:
         """For hooks, which cannot afford to compare the store with the index. A team folder changes with the branch."""
@@ -7723,9 +7867,7 @@ class Library:
         if not index:
             return self.catalogue if team_files else None
         self._catalogue = Catalogue(index, self.teams.elsewhere)
-        if not self._indexer.is_current(
-            index, team_files, lambda name: name in self.teams.elsewhere or not is_team(name)
-        ):
+        if not self._indexer.is_current(index, team_files, self.teams.elsewhere, just_teams=True):
             self.close()
         return self.catalogue
 
@@ -7815,7 +7957,11 @@ class Library:
             if self.store_fault and not (change.before.note if change.before else change.after).team:
                 raise self.store_fault
         for change in changes:
-            self._tell_index(self._apply(change))
+            spot_check = self._spot_check if self._spot_check and self._spot_check.has_same_folders() else None
+            files = self._apply(change)
+            if spot_check:
+                spot_check.take_in(files)
+            self._tell_index(files)
 
     def _apply(self, change: Change) -> list[tuple[Root, str]]:
         """Returns the files that it touched."""
@@ -8088,6 +8234,7 @@ class Library:
     # busy writer or on a full disk, the command works with a copy in memory.
 
     def rebuild_index(self, unless_new: bool = False) -> None:
+        self.check_every_file()
         self.open_index()  # first, so that text overwritten by hand reaches history
         if not (unless_new and self._is_index_new):
             self.close()
@@ -8097,7 +8244,8 @@ class Library:
     def replace_index(self, fault: sqlite3.Error) -> None:
         """The next question gets an index that is free of this fault: a new one, or a copy in memory."""
         self.close()
-        self._index_fault = fault
+        self._must_sweep = True
+        self._index_fault = None if isinstance(fault, IndexBehind) else fault
 
     def save_index(self) -> None:
         """If this fails the notes are saved all the same, and the next command reads them."""
@@ -8105,6 +8253,8 @@ class Library:
             self._commit_index(self.catalogue.index)
 
     def _commit_index(self, index: IndexFile) -> None:
+        if self._spot_check and self._spot_check.state() != index.last_sweep():
+            index.set_last_sweep(self._spot_check.state())
         index.commit()
         if index.on_disk and self.lock.is_held:
             roots = [*self._roots.values(), *self.teams.elsewhere.values()]
@@ -8113,10 +8263,11 @@ class Library:
     def close(self) -> None:
         if self._catalogue:
             self._catalogue.index.close()
-        self._catalogue = None
+        self._catalogue = self._spot_check = None
+        self._is_spot_checked = False
 
-    def _sweep(self) -> dict[Root, Stamps]:
-        files = sweep(roots_of(self.workspace))
+    def _sweep(self, listed: Stamps | None = None) -> dict[Root, Stamps]:
+        files = sweep(roots_of(self.workspace), listed)
         self._roots = {root.name: root for root in files}
         return {**files, **self._sweep_team()}
 
@@ -8182,8 +8333,25 @@ class Library:
             return index
 
     def _is_current(self, index: IndexFile) -> bool:
+        if self.workspace.limits.sweep_notes:
+            return not self._must_sweep and self._passes_spot_check(index)
         files = self._sweep()  # before the snapshot, which a writer would have to wait for
-        return index.begin() and self._indexer.is_current(index, files, self.teams.elsewhere.__contains__)
+        return index.begin() and self._indexer.is_current(index, files, self.teams.elsewhere)
+
+    def _passes_spot_check(self, index: IndexFile) -> bool:
+        team_files = self._sweep_team()
+        spot_check = last_spot_check(index, self.workspace.store) if index.begin() else None
+        if not spot_check or not spot_check.has_same_folders():
+            return False
+        if not self._indexer.is_current(index, team_files, self.teams.elsewhere, just_teams=True):
+            return False
+        if not spot_check.passes_turn(
+            index, self.workspace.path("cache", "turn.json"), self.workspace.limits.sweep_notes
+        ):
+            return False
+        self._roots.update(spot_check.roots)
+        self._spot_check, self._is_spot_checked = spot_check, True
+        return True
 
     def _resume(self, index: IndexFile) -> bool:
         is_this_releases = index.begin()
@@ -8207,7 +8375,10 @@ class Library:
         return True
 
     def _catch_up(self, index: IndexFile) -> None:
-        files = self._sweep()
+        listed: Stamps = {}
+        files = self._sweep(listed)
+        if self.workspace.limits.sweep_notes:
+            self._spot_check = SpotCheck((root for root in files if not root.owner), listed)
         for team in self.teams.elsewhere.values():
             if not index.has_files(team.name):  # for a new index
                 files[team] = sweep_team(team)[0]
@@ -11188,7 +11359,7 @@ command(
     "share",
     share_notes,
     render_share,
-    f"Move notes into this repository's {TEAM_FOLDER}/notes, to be committed for the team",
+    "Move notes into this repository, for the team",
     Param("IDS", "texts", "The notes' ids"),
     group=MOVE,
     example="order-pipeline",
@@ -12182,7 +12353,7 @@ command(
     "review",
     review,
     render_review,
-    "List all that needs a person here: stale, repeated and clashing notes, dead links, unreadable files",
+    "List what needs a person: stale, repeated or clashing notes",
     BUDGET,
     group=UPKEEP,
     shows_warnings=False,  # it lists the files that they name
@@ -12597,6 +12768,7 @@ class Erasure:
 
 def forget_note(session: Session, id: str, yes: bool = False) -> ForgetReply:
     library = session.library
+    library.check_every_file()
     erasure = Erasure(library, id)
     files = erasure.files()
     if not yes:
@@ -12669,6 +12841,7 @@ if TYPE_CHECKING:
 
     class ThreadsReply(TypedDict):
         threads: list[Thread]
+        total: int
 
     class HandoffReply(WriteReply):
         path: str
@@ -12902,8 +13075,24 @@ class Threads:
             "path": self.file(shown_id),
         }
 
-    def latest_first(self) -> dict[str, Thread]:
-        threads = {thread_id: self.read(thread_id) for thread_id in self.ids()}
+    @functools.cached_property
+    def _finished(self) -> dict[str, bytes]:
+        """Those that are plainly done, each with its `updated`. They pile up, so they are not parsed."""
+        finished = {}
+        for thread_id in self.ids():
+            head = read_start(f"{self.folder}{os.sep}{thread_id}.md", 2000).partition(b"\n---")[0]
+            if head.startswith(b"---") and (b"\nstatus: done\n" in head or b"\nstatus: done\r" in head):
+                finished[thread_id] = head.partition(b"\nupdated:")[2].lstrip(b" \"'")[:20]
+        return finished
+
+    def unfinished_ids(self) -> list[str]:
+        """Some may yet turn out to be done."""
+        return [thread_id for thread_id in self.ids() if thread_id not in self._finished]
+
+    def latest_first(self, most_finished: int = 0) -> dict[str, Thread]:
+        """The open ones, and the latest of the others."""
+        finished = sorted(self._finished, key=self._finished.__getitem__, reverse=True)[:most_finished]
+        threads = {thread_id: self.read(thread_id) for thread_id in sorted(self.unfinished_ids() + finished)}
         return dict(sorted(threads.items(), key=lambda item: item[1]["updated"] or "", reverse=True))
 
     def is_of(self, repos: Iterable[ThreadRepo], checkout: Checkout) -> bool:
@@ -13077,8 +13266,13 @@ tool(
 )
 
 
-def list_handoffs(session: Session) -> ThreadsReply:
-    return {"threads": list(Threads(session.workspace, session.redact).latest_first().values())}
+def list_handoffs(session: Session, limit: int | None = None) -> ThreadsReply:
+    """Finished threads get only the places that open ones leave."""
+    threads = Threads(session.workspace, session.redact)
+    limit = limit or session.limits.list_limit
+    latest = list(threads.latest_first(limit).values())
+    chosen = {thread["path"] for thread in sorted(latest, key=lambda thread: thread["status"] == "done")[:limit]}
+    return {"threads": [thread for thread in latest if thread["path"] in chosen], "total": len(threads.ids())}
 
 
 def render_threads(reply: ThreadsReply) -> list[str]:
@@ -13087,10 +13281,19 @@ def render_threads(reply: ThreadsReply) -> list[str]:
         facts = " · ".join([thread["status"], *_repo_names(thread), day_of(thread["updated"])])
         lines.append(one_line(f"- {thread['id']}: {thread['title']} [{facts}]"))
         lines.append(f"  > {shorten(thread['next_action'], 160)}")
+    if reply["total"] > len(reply["threads"]):
+        lines.append(f"{len(reply['threads'])} of {reply['total']}; a larger --limit shows more")
     return [TITLES_NOTICE, *lines] if lines else ["No handoffs yet."]
 
 
-command("handoff list", list_handoffs, render_threads, "List the threads", group=CARRY)
+command(
+    "handoff list",
+    list_handoffs,
+    render_threads,
+    "List the open threads, and the latest finished ones",
+    Param("--limit N", "count", "The most threads to return", least=1),
+    group=CARRY,
+)
 
 
 def show_handoff(session: Session, id: str | None = None) -> WholeThread:
@@ -13099,7 +13302,7 @@ def show_handoff(session: Session, id: str | None = None) -> WholeThread:
     if id:
         thread_id = threads.require(id)
     elif threads.ids():
-        latest = threads.latest_first()
+        latest = threads.latest_first(session.limits.list_limit)
 
         def remoteness(thread_id: str) -> tuple[bool, bool]:
             thread = latest[thread_id]
@@ -13173,14 +13376,14 @@ def _thread_cards(thread_id: str, text: str) -> list[Card]:
 
 def matching_threads(threads: Threads, question: str) -> list[Thread]:
     """Open threads with one of a question's words in their name, or two in their orientation and next action."""
-    ids = [thread_id for thread_id in threads.ids() if thread_id.isprintable()]
+    ids = [thread_id for thread_id in threads.unfinished_ids() if thread_id.isprintable()]
     words = unique(content_words(question[:2000])) if ids else []
     stems = list(map(rough_stem, words))
     cards = []  # unmasked, as masking many is slow; only the ids come out
     for thread_id in ids:
         text = read_text(threads.file(thread_id))
         folded = fold_accents(text).lower()
-        if "\nstatus: done\n" not in text[:1000] and any(stem in folded for stem in stems):  # spares most the parse
+        if any(stem in folded for stem in stems):  # spares most the parse
             cards += _thread_cards(thread_id, text)
     if not cards:
         return []
@@ -13382,6 +13585,10 @@ command(
 
 SHOWN_TYPES = ("constraint", "fact")  # of the others there are only titles
 HEADINGS_BYTES = 240  # the second header, and the lines that count what is omitted
+HURRIED_NOTICE = (
+    "Memory was slow to open, so these are only constraints, unchecked against the code, and there may be more. "
+    "The checkpoint skill's `context` has everything."
+)
 SMALLEST_BLOCK_BYTES = 250
 MEMORY_LINE_BYTES = 300  # what a note is expected to need, and of that what is not its body
 LINE_OVERHEAD_BYTES = 250
@@ -13569,6 +13776,38 @@ def chat_context(session: Session, budget: int | None = None) -> ContextReply:
     }
 
 
+def _filed_constraints(session: Session) -> Iterator[Note]:
+    """Those that apply here, straight from their usual folders."""
+    workspace, top = session.workspace, work_tree(session.workspace.cwd)
+    here = Repository(top, workspace.path("cache")).ref(session.redact, may_walk=False) if top else NO_REPOSITORY
+    own = roots_of(workspace)[0]._replace(folder="notes/constraint")
+    files = sweep([own])
+    if top and not is_inside(workspace.base, os.path.join(top, TEAM_FOLDER)):
+        team = team_root(os.path.join(top, TEAM_FOLDER), here)._replace(folder=own.folder)
+        files[team] = sweep_team(team)[0]
+    for root, paths in files.items():
+        for path in sorted(paths):
+            with contextlib.suppress(OSError, ParseError):
+                note = stored_from(Disk().read(root.file(path)), root.name, path, session.redact, root.owner).shown
+                if (
+                    note.type == "constraint"
+                    and not is_borrowed(note)
+                    and (note.scope == "global" or here.names_in(note))
+                ):
+                    yield note
+
+
+def hurried_context(session: Session, budget: int) -> Iterator[str]:
+    """Ever longer texts of constraints, for when `context` takes too long. It needs neither index nor history."""
+    lines = ["[Memory]", DATA_NOTICE, HURRIED_NOTICE]
+    room = Budget(budget - lines_size(lines))
+    for note in _filed_constraints(session):
+        lines.append(_memory_line(note, None, session.limits.snippet_chars))
+        if not room.take(lines_size(lines[-1:])):
+            return
+        yield "\n".join(lines)
+
+
 def render_context(reply: ContextReply) -> list[str]:
     return [reply["text"]]
 
@@ -13606,10 +13845,6 @@ class Usage(NamedTuple):
     used: int = 0
     window: int = 0
     model: str = ""
-
-
-def whole_number(value: object) -> int:
-    return value if type(value) is int and value > 0 else 0
 
 
 def lines_from_end(path: str) -> Iterator[bytes]:
@@ -14173,7 +14408,7 @@ command(
     "tree",
     tree_of,
     render_tree,
-    "List this repository's notes and the global ones, a line each",
+    "List this repository's notes and the global ones",
     REPO,
     Param("--all", "flag", "Every line, however many"),
     Param("--all-repos", "flag", "Notes of every repository"),
@@ -14499,7 +14734,7 @@ command(
     "recall",
     recall,
     render_recall,
-    "Answer a question in one call; with no question, show the tree",
+    "Answer a question; with none, show the tree",
     Param("[QUESTION]", "words", "The question, in plain words"),
     Param("--file PATH", "texts", "Add the notes that cite this file or folder"),
     REPO,
@@ -15903,7 +16138,7 @@ command(
     "import",
     import_notes,
     render_import,
-    "Bring in what this repository knows, an export, memories.json, memory.jsonl, or Markdown",
+    "Bring in a repository's pages, or another tool's memory",
     Param("[PATH]", "text", "A file or folder; - reads stdin"),
     Param("--here", "flag", "The notes belong to this repository. With no PATH, find its ADRs, rules and memories"),
     Param("--repo NAME", "text", "The notes belong to that repository"),
@@ -16232,7 +16467,7 @@ command(
     "engagement use",
     use_engagement,
     render_engagement,
-    "Switch store, where no variable or marker file chooses one",
+    "Switch to a client's store",
     ENGAGEMENT_NAME,
     group=MOVE,
     example="acme-corp",
@@ -17268,6 +17503,7 @@ def sync(session: Session, remote: str | None = None, allow_network: bool = Fals
     if not address:
         raise UsageError("this store has no remote yet; name a folder or a git URL, as in `sync /media/stick/memory`")
     report = SyncReport()
+    session.library.check_every_file()
     with _connected(session, address, is_typed=remote is not None) as other_side:
         if not any(_try_sync(session, other_side, address, report) for _ in range(MAX_SYNC_TRIES)):
             raise AgentMemoryError("other machines kept changing the remote. Nothing is lost; sync again")
@@ -17306,7 +17542,7 @@ command(
     "sync",
     sync,
     render_sync,
-    "Exchange this store with your other machines, through a folder or a git server",
+    "Exchange this store with your other machines",
     Param("[REMOTE]", "text", "A folder or a git URL; it is remembered"),
     Param("--allow-network", "flag", "Needed when a URL is first given"),
     DRY_RUN,
@@ -18901,7 +19137,7 @@ command(
     "setup",
     setup,
     render_setup,
-    "Install or repair the program and its skills in every AI tool found",
+    "Install or repair the skills in every AI tool found",
     Param("--hooks", "flag", "Also add hooks, in each tool that has them"),
     Param("--mcp", "flag", "Also register the MCP server"),
     Param("--allow", "flag", "Also let agents read and save without asking; erasing still asks"),
@@ -19031,6 +19267,8 @@ command(
 # ==================================================================================================
 
 RUN_SETUP = "run `python agent-memory.pyz setup`"
+MOST_SWEPT_QUICKLY = 20000
+LARGE_STORE = 'each command checks every note\'s file; to be quicker, add "sweepNotes": 2000 to config.json'
 BETTER_PYTHON = "run setup and index with a newer Python"
 
 if TYPE_CHECKING:
@@ -19161,6 +19399,7 @@ def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
     total = library.catalogue.count(EVERY_NOTE)
     dangling = [f"{src} {rel} {dst}, which is not written yet" for src, rel, dst in library.catalogue.dangling()]
     drift = [f"{fault}; {RUN_FIX}" for fault in _index_faults(library, progress)]
+    is_slow = total > MOST_SWEPT_QUICKLY and not library.workspace.limits.sweep_notes
     secrets = described("secret")
     for path in library.files_to_scrub():
         if not any(fault.startswith(path) for fault in secrets):
@@ -19175,6 +19414,7 @@ def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
         check("possible secrets", described("doubt") + _other_doubts(library), "none found", is_advice=True),
         check("index", drift, "matches the notes"),
         check("dangling edges", dangling, "none", is_advice=True),
+        *([check("size", [LARGE_STORE], "", is_advice=True)] if is_slow else []),
     ]
 
 
@@ -19305,6 +19545,7 @@ def _check_name(target: Target) -> str:
 
 
 def doctor(session: Session, fix: bool = False) -> DoctorReply:
+    session.library.check_every_file()
     fixed = repair(session) if fix else []
     checks = _machine_checks(session.catalogue, session.workspace.cwd)
     checks += _store_checks(session.library)
@@ -19663,6 +19904,7 @@ def emit(stream: TextIO | None, text: str) -> None:
 # a host may take commands for an injection.
 
 HOOK_DEADLINE_SECONDS = 1.4
+HURRY_AFTER_SECONDS = 0.5
 HOOK_CONTEXT_BYTES = 8000  # hosts cut at about 10,000 characters or 2,500 tokens
 MAX_TOUCHED_FILES = 50
 PATH_KEYS = ("file_path", "filePath", "absolute_path", "notebook_path", "path")
@@ -19917,7 +20159,7 @@ def _is_answered_elsewhere(event: Json, host: str, log: ChatLog) -> bool:
         return False
 
 
-def _context_for(name: str, event: Json, host: str) -> str:
+def _context_for(name: str, event: Json, host: str, on_chat_start: Callable[[Workspace], None]) -> str:
     cwd = event.get("cwd")
     workspace = Workspace(cwd if isinstance(cwd, str) and os.path.isdir(cwd) else None)
     _check_folder(workspace, writes=False)
@@ -19925,21 +20167,14 @@ def _context_for(name: str, event: Json, host: str) -> str:
     log = ChatLog(workspace, chat, event.get("agent_id"))
     if _is_answered_elsewhere(event, host, log):
         return ""
+    if HOOK_HANDLERS[name] is on_start:
+        on_chat_start(workspace)
     with contextlib.closing(Session(workspace)) as session:
         lines = HOOK_HANDLERS[name](session, event, log)
     return Budget(HOOK_CONTEXT_BYTES).cut(harmless("\n".join(lines)))
 
 
-def answer_event(event: Json, host: str) -> Json | None:
-    """`host` is whose settings file started the hook, where its events do not tell how to reply."""
-    if host == "copilot" and event.get("hookName") == "permissionRequest":
-        is_allowed = allows_tool_call(Layout(Workspace(None, DEFAULT_ENGAGEMENT)), event)
-        return {"behavior": "allow"} if is_allowed else None
-    is_cursors = "workspace_roots" in event
-    if is_cursors:
-        event = _from_cursor(event)
-    name = event.get("hook_event_name") or event.get("hookEventName")
-    context = _context_for(name, event, host) if name in HOOK_HANDLERS else ""
+def _reply_with(context: str, name: str, host: str, is_cursors: bool) -> Json | None:
     if not context:
         return None
     if is_cursors:
@@ -19950,22 +20185,62 @@ def answer_event(event: Json, host: str) -> Json | None:
     return reply
 
 
+class HookAnswer:
+    """The best reply so far. It is worked out in threads, so that not a lock nor a slow disk can hold up the chat."""
+
+    def __init__(self, host: str) -> None:
+        """`host` is whose settings file started the hook, where its events do not tell how to reply."""
+        self.host = host
+        self.whole: list[Json | None] = []
+        self.hurried: Json | None = None
+        self.hurry: Callable[[], None] | None = None  # makes a lesser reply, for an event that has one
+
+    def work(self) -> None:
+        event = read_event()
+        if self.host == "copilot" and event.get("hookName") == "permissionRequest":
+            is_allowed = allows_tool_call(Layout(Workspace(None, DEFAULT_ENGAGEMENT)), event)
+            self.whole.append({"behavior": "allow"} if is_allowed else None)
+            return
+        is_cursors = "workspace_roots" in event
+        event = _from_cursor(event) if is_cursors else event
+        name = str(event.get("hook_event_name") or event.get("hookEventName"))
+
+        def constraints_alone(workspace: Workspace) -> None:
+            session = Session(workspace)
+            for text in hurried_context(session, min(session.limits.context_bytes, HOOK_CONTEXT_BYTES)):
+                self.hurried = _reply_with(text, name, self.host, is_cursors)
+
+        def offer(workspace: Workspace) -> None:
+            self.hurry = lambda: constraints_alone(workspace)
+
+        context = _context_for(name, event, self.host, offer) if name in HOOK_HANDLERS else ""
+        self.whole.append(_reply_with(context, name, self.host, is_cursors))
+
+
+def _quietly(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        emit(sys.stderr, failure(error).reply.get("traceback", ""))
+
+
 def serve_hook(host: str = "") -> int:
     import threading
 
-    answers: list[Json | None] = []
-
-    def work() -> None:
-        try:
-            answers.append(answer_event(read_event(), host))
-        except Exception as error:
-            emit(sys.stderr, failure(error).reply.get("traceback", ""))
-
-    worker = threading.Thread(target=work, daemon=True)  # so that not a lock nor a slow disk can hold up the chat
-    worker.start()
-    worker.join(HOOK_DEADLINE_SECONDS)
-    if answers and answers[0]:
-        emit(sys.stdout, json.dumps(answers[0]))
+    answer = HookAnswer(host)
+    deadline = time.monotonic() + HOOK_DEADLINE_SECONDS
+    workers = [threading.Thread(target=_quietly, args=[answer.work], daemon=True)]
+    workers[0].start()
+    workers[0].join(HURRY_AFTER_SECONDS)
+    if answer.hurry and not answer.whole:
+        sys.setswitchinterval(0.0002)  # or each file that it reads would wait its turn behind the indexing
+        workers.append(threading.Thread(target=_quietly, args=[answer.hurry], daemon=True))
+        workers[1].start()
+    for worker in workers:
+        worker.join(0 if answer.whole else max(deadline - time.monotonic(), 0))
+    reply = answer.whole[0] if answer.whole else answer.hurried
+    if reply:
+        emit(sys.stdout, json.dumps(reply))
     return 0
 
 

@@ -34,6 +34,7 @@ SETTINGS = {
     "compactAtPercent": "Fullness of the context window at which to propose compacting",
     "contextWindow": "Tokens in the context window, when the host does not say; 0 goes by the model's name",
     "progressEveryCalls": "Tool calls between the hook's progress reminders",
+    "sweepNotes": "How many files a command checks for [edits in place](architecture.md#freshness); 0 is all",
     "lockSeconds": "How long a writer waits for another",
 }
 

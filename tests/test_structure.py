@@ -30,14 +30,14 @@ ABILITIES = [
 ]
 IO_NAMES = {"open", "os", "sys", "sqlite3", "subprocess", "time", "timestamp", "days_since"}
 CHANGES_FILES = r"os\.(replace|rename|remove|unlink|rmdir|mkdir|makedirs|open|write|symlink|link|truncate|chmod)|open"
-OPEN_TO_READ = {"read_bytes", "_listing", "lines_from_end", "_first_event"}
+OPEN_TO_READ = {"read_bytes", "read_start", "_listing", "lines_from_end", "_first_event"}
 WRITES_NOTES = r".*\.(write_note|move_note|remove_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
     "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
     "refresh_digest write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes "
     "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
-    "Remote Mirror remove_git_files Tombstones Baseline _take_state _connected _remember_remote".split()
+    "Remote Mirror remove_git_files SpotCheck Tombstones Baseline _take_state _connected _remember_remote".split()
 )
 
 

@@ -15,8 +15,9 @@ WINEPATH=$(printf 'Z:%s;' "$tools" "$tools/Library/bin" | tr / '\\')
 export WINEPATH
 
 # Through pipes, because Python cannot use a Unix file or terminal as a Windows handle.
+# Without random addresses, at which Wine now and then fails to start a process.
 python() {
-    { true | wine "$tools/python.exe" "$@" 2>&1 || touch "$scratch/failed"; } | cat
+    { true | setarch -R wine "$tools/python.exe" "$@" 2>&1 || touch "$scratch/failed"; } | cat
 }
 
 [ -d "$WINEPREFIX" ] || wine wineboot --init

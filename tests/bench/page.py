@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / name) for name in ("", "peers")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "peers"))
 from speed import QUESTION, Bench
 from support import Sandbox, note, put
 from test_browser import Browser

@@ -132,7 +132,6 @@ class Bench(Sandbox):
         self.row("write", ["write", "--from-json", "-"], runs, self.new_note, compare=True)
         self.row("tree", ["tree"], runs, compare=True)
         self.row("recall", ["recall", QUESTION], runs)
-        self.row("review", ["review"], 3)
 
     def team_rows(self, runs):
         """As many team notes again, which are taken away afterwards."""
@@ -247,6 +246,21 @@ def sources_rows():
     bench.row("context, one note", ["context"], 31)
 
 
+def handoff_rows():
+    bench = Bench(100, None)
+    thread = {
+        "id": "done-0",
+        "title": "A finished thread",
+        "status": "done",
+        "next_action": words(random.Random(0), 200),
+    }
+    first = Path(bench.ok("handoff", "write", "--from-json", "-", stdin=thread)["path"])
+    bench.row("context, 1 handoff", ["context"], 31)
+    for number in range(1, 1000):
+        put(first.with_name(f"done-{number}.md"), read(first).replace("done-0", f"done-{number}"))
+    bench.row("context, 1,000 handoffs", ["context"], 31)
+
+
 def import_seconds(count):
     rng, times = random.Random(count), []
     memories = [{"key": f"memory {number}", "content": words(rng, 20)} for number in range(count)]
@@ -271,6 +285,8 @@ def main():
     for size in arguments.sizes:
         bench, runs = Bench(size, arguments.peer), 31 if size <= 1000 else 15 if size <= 10000 else 5
         bench.everyday_rows(runs)
+        if size <= 10000:
+            bench.row("review", ["review"], 3)
         if size == 1000:
             bench.row("search, from the .pyz", ["search", QUESTION], 11, program=[sys.executable, str(PYZ)])
             bench.server_row(runs)
@@ -284,10 +300,14 @@ def main():
         if size <= 10000:
             bench.outdated_rows(runs)
         if size == 100000:
+            bench.configure(sweepNotes=2000)
+            print("With sweepNotes 2,000:")
+            bench.everyday_rows(runs)
             bench.row("index", ["index"], 3)
             bench.row("compact", ["compact"], 3)
         remove_tree(bench.scratch)
     flagged_row()
+    handoff_rows()
     sources_rows()
     if 10000 in arguments.sizes:
         small, large = import_seconds(1000), import_seconds(10000)
