@@ -1582,6 +1582,11 @@ STAND_IN = (
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"  # a flag, a version, a validation rule
 )
+# Of files, systemd's units and packages.
+FILE_ENDINGS = frozenset(
+    "png jpg jpeg gif svg webp avif ico pdf js jsx mjs ts tsx css scss html json yaml yml toml xml md txt "
+    "py rb go java php patch service socket timer target tgz zip lock latest".split()
+)
 PLAIN_WORDS = frozenset(
     "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
     "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
@@ -1794,6 +1799,9 @@ def _holds_cue(piece: str) -> bool:
 def _cued_places(text: str) -> bytearray:
     """1 for each character within reach of a cue, or in a list or a table whose first line names a credential."""
     places = bytearray(len(text) + REACH)
+    lowered = f" {text.lower()}"
+    if lowered.isascii() and not any(sign in lowered for sign in (" -", " /", *CUE_ENDINGS, *CUE_WORDS)):
+        return places
     pieces = regex(r"(?<!\S)(?:[-/]\S+|\S*?(?:[g-zG-Z]|[^\0-~])\S*)").finditer(text)  # no mere number is a cue
     stretches = [(piece.start() - REACH // 2, piece.end() + REACH) for piece in pieces if _holds_cue(piece[0])]
     for block in regex(r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+").finditer(text):
@@ -2212,7 +2220,15 @@ def _is_own_name(value: str) -> bool:
 
 def _is_cued(match: re.Match[str]) -> bool:
     start, end = _value_span(match)
-    is_token = end - start > 18 and regex(PREFIXED_TOKEN).fullmatch(_value(match))  # of a provider that no rule names
+    if _value(match).rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
+        return False
+    # Of a provider that no rule names.
+    is_token = (
+        end - start > 18
+        and _value(match)[0].isalpha()
+        and not _value(match).isalnum()
+        and regex(PREFIXED_TOKEN).fullmatch(_value(match))
+    )
     return is_cued(match.string, start, end, bool(is_token)) and not _is_own_name(_value(match))
 
 
@@ -2251,11 +2267,6 @@ PUBLIC_HOST = (
 )
 PUBLIC_EMAIL = r"(?:git|no-?reply|do-?not-?reply)@.*|.*[@.]example\.(?:com|net|org)"
 PRIVATE_ZONES = ("internal", "intranet", "corp", "lan", "local", "localdomain")
-# With one of these endings, `a@b.c` is a file, a unit or a package.
-FILE_ENDINGS = frozenset(
-    "png jpg jpeg gif svg webp avif ico pdf js jsx mjs ts tsx css scss html json yaml yml toml xml md txt "
-    "py rb go java php patch service socket timer target tgz zip lock latest".split()
-)
 PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
 CODE_OBJECTS = frozenset(
     "cls threading gevent eventlet asgiref werkzeug django env settings config configs compose docker-compose "
@@ -2451,6 +2462,11 @@ class Redactor:
                 for finding in findings:
                     tally[finding.kind] = tally.get(finding.kind, 0) + 1
         raise AgentMemoryError("the scan for secrets did not finish, so the text was not saved; shorten it")
+
+    @functools.cached_property
+    def for_names(self) -> Redactor:
+        """Of files and folders. A doubt must not hide a note, or part a repository from its notes."""
+        return Redactor(SURE_RULES + ADDRESS_RULES, self.is_kept)
 
     def lines(self, text: str) -> list[str]:
         """A text's lines, each keeping its number. A part of a key is only known for one beside the rest."""
@@ -4318,7 +4334,7 @@ class Repository:
             identities.append(short_hash(first_commit))
         else:  # release 1.0.0 took the last address as typed, and its notes have no other hash to go by
             former += [address_identity(address, self.main_tree) for address in self._typed_addresses()[-1:]]
-        return RepoRef(redact(self.name), tuple(identities), tuple(former))
+        return RepoRef(redact.for_names(self.name), tuple(identities), tuple(former))
 
     def _remote_identity(self) -> str:
         home = user_path("~")
@@ -6668,6 +6684,7 @@ CREATE INDEX note_size ON note(size);
 CREATE TABLE document(number INTEGER PRIMARY KEY, fields TEXT);
 CREATE TABLE meaning(number INTEGER PRIMARY KEY, vectors BLOB, marks BLOB);
 CREATE TABLE sketch(number INTEGER PRIMARY KEY, edition INT, mark TEXT);
+CREATE INDEX sketch_edition ON sketch(edition);
 CREATE TABLE link(id TEXT, outward INT, rel TEXT, other TEXT, root TEXT, PRIMARY KEY(id, outward, rel, other, root))
     WITHOUT ROWID;
 CREATE TABLE label(kind TEXT, value TEXT, number INT, PRIMARY KEY(kind, value, number)) WITHOUT ROWID;
@@ -7383,20 +7400,24 @@ class Catalogue:
         """How many active notes, and how many archived ones, match any of the patterns."""
         matching = self._matching(patterns)
         where = _where(within._replace(archived=True))
-        total, archived = self._run(
-            "SELECT count(*), total(archived) FROM words CROSS JOIN note ON note.number = words.rowid "
-            f"WHERE {matching.sql} AND {where.sql}",
-            [*matching.values, *where.values],
-        ).fetchone()
+        counting = "total(archived) FROM words CROSS JOIN note ON note.number = words.rowid"
+        if within._replace(archived=True) == EVERY_NOTE:  # then no match need be looked up
+            counting = "total(rowid IN (SELECT number FROM note WHERE archived = 1)) FROM words"
+        sql = f"SELECT count(*), {counting} WHERE {matching.sql} AND {where.sql}"
+        total, archived = self._run(sql, [*matching.values, *where.values]).fetchone()
         return total - int(archived), int(archived)
 
-    def matches(self, pattern: Pattern, head_weight: float, body_weight: float) -> list[tuple[int, float]]:
+    def matches(
+        self, pattern: Pattern, head_weight: float, body_weight: float, among: Sequence[int] = ()
+    ) -> list[tuple[int, float]]:
         """The number of each note that matches, and FTS5's BM25; without FTS5, 2 in its names and 1 elsewhere."""
         matching = self._matching([pattern])
         strength = Condition("-bm25(words, ?, ?)", [head_weight, body_weight])
         if not self.has_fts:
             strength = Condition("1 + (instr(head, ?) > 0)", matching.values)
         sql = f"SELECT rowid, {strength.sql} FROM words WHERE {matching.sql}"
+        if among:  # with the plus, FTS5 does not start its search again for each
+            sql += f" AND +rowid IN ({','.join(map(str, among))})"
         return self._run(sql, [*strength.values, *matching.values]).fetchall()
 
     def spellings(self, candidates: Sequence[str]) -> list[str]:
@@ -7418,7 +7439,7 @@ class Catalogue:
     # Meaning.
 
     def require_edition(self, edition: int) -> None:
-        if self._run("SELECT 1 FROM sketch WHERE edition != ? LIMIT 1", (edition,)).fetchone():
+        if self._run("SELECT 1 FROM sketch WHERE edition < ?1 OR edition > ?1 LIMIT 1", (edition,)).fetchone():
             raise sqlite3.DatabaseError("a note was indexed with another word table, or none")
 
     def sketches(self, within: Filter) -> tuple[list[str], bytes]:
@@ -7478,7 +7499,7 @@ class Indexer:
         self.redact = redact
         self.searchable = searchable
         self.has_changed_notes = False
-        self._redact_name = Redactor(SURE_RULES + ADDRESS_RULES, redact.is_kept)  # a doubt must not hide a note
+        self._redact_name = redact.for_names
 
     def is_current(
         self, index: IndexFile, files: Mapping[Root, Stamps], kept: Collection[str], just_teams: bool = False
@@ -8765,7 +8786,13 @@ class Sense:
         """The numbers of the notes that are roughly the closest, of all."""
         numbers, marks = catalogue.sketches(within)
         distances = Marks(marks).distances(self._mark)
-        return [int(numbers[at]) for at in sorted(range(len(numbers)), key=distances.__getitem__)[:count]]
+        nearest: list[int] = []
+        for bits in range(DIMENSIONS + 1):  # far quicker than sorting them all
+            at = distances.find(bits)
+            while at >= 0 and len(nearest) < count:
+                nearest.append(int(numbers[at]))
+                at = distances.find(bits, at + 1)
+        return nearest
 
     def _covers(self, meanings: Sequence[Meaning]) -> list[float]:
         """For each note, how nearly it holds the question's words. One that most of them hold counts for little."""
@@ -8802,6 +8829,8 @@ class Sense:
 MAX_QUESTION_WORDS = 300
 MAX_TERMS = 48
 MAX_CORRECTIONS = 3
+COMMON_HOLDERS = 4000
+BEST_CANDIDATES = 2000
 PREFIX_WEIGHT = 0.3
 NEAR_WEIGHT = 0.2
 TYPO_WEIGHT = 0.6
@@ -8921,16 +8950,23 @@ def query_for(catalogue: Catalogue, question: str) -> Query:
     )
 
 
-def relevance(catalogue: Catalogue, terms: Iterable[Term], total: int | None = None) -> dict[int, float]:
-    """Each candidate, by its number in the index: BM25 for each term times its weight, summed."""
+def relevance(
+    catalogue: Catalogue, terms: Iterable[Term], total: int | None = None, only_best: bool = False
+) -> dict[int, float]:
+    """Each candidate, by its number in the index: BM25 for each term times its weight, summed.
+
+    With `only_best`, a term that thousands of notes hold is weighed only for the best by the rarer terms.
+    """
     total = catalogue.count(EVERY_NOTE) if total is None else total
     scores: dict[int, float] = collections.defaultdict(float)
-    for term in terms:
+    for term in sorted(terms, key=lambda term: (term.pattern.kind == "near", term.holders)):
+        is_cut = only_best and term.holders > COMMON_HOLDERS and len(scores) >= BEST_CANDIDATES // 2
+        among = sorted(scores, key=scores.__getitem__)[-BEST_CANDIDATES:] if is_cut else []
         odds = (total - term.holders + 0.5) / (term.holders + 0.5)
         weight = term.weight * math.log(1 + odds)  # for rarity, and positive even for a word in every note
         if catalogue.has_fts:  # FTS5's own weight for rarity is near zero for a word in half the notes: undo it
             weight /= math.log(odds) if odds > 1 else 1e-6
-        for number, strength in catalogue.matches(term.pattern, HEAD_WEIGHT, BODY_WEIGHT):
+        for number, strength in catalogue.matches(term.pattern, HEAD_WEIGHT, BODY_WEIGHT, among):
             scores[number] += strength * weight
     return scores
 
@@ -9057,7 +9093,8 @@ def rank(
     weighed: Weighed = FOR_SEARCH,
 ) -> list[Hit]:
     """The best matches, best first. With `here`, notes that do not apply in that repository count for less."""
-    by_words = relevance(catalogue, query.terms, query.total)
+    wants_few_of_all = within._replace(archived=True) == EVERY_NOTE and limit <= BEST_CANDIDATES // 20
+    by_words = relevance(catalogue, query.terms, query.total, wants_few_of_all)
     closeness = _closeness(catalogue, query, by_words, within, weighed)
     full_match = sum(query.rarities.values())
     least = min([*closeness.values(), 0])  # so that no note loses by being weighed
@@ -10020,7 +10057,7 @@ def node_of(library: Library, checkout: Checkout, card: Card, depth: int) -> Nod
         **note_data(note),
         "repos": sorted(note.repos),
         "path": card.path,
-        "file": library.redact(library.file_of(card)),
+        "file": library.redact.for_names(library.file_of(card)),
         "content_hash": note.content_hash(),
         "depth": depth,
         "degree": len(note.edges) + len(inbound),
@@ -20620,11 +20657,11 @@ def help_for(command: Command) -> str:
 
 def overview() -> str:
     lines = [f"agent-memory {__version__}: long-term memory for AI coding agents", ""]
-    lines.append("usage: agent-memory COMMAND [ARGUMENTS] [--json]")
+    lines.append("usage: agent-memory COMMAND [ARGUMENTS] [--json], or --version")
     for group in GROUPS:
         lines += ["", f"{group}:"]
         lines += [f"  {command.name:<18}{command.summary}" for command in commands_in(group)]
-    lines += ["", "`agent-memory COMMAND --help` shows its flags and an example; `--version` the version."]
+    lines += ["", "`agent-memory COMMAND --help` shows its flags and an example."]
     return "\n".join(lines)
 
 
