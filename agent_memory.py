@@ -594,7 +594,7 @@ def text_size(value: object) -> int:
 def map_strings(value: object, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return [map_strings(item, change) for item in value]
     if isinstance(value, dict):
         return {change(key): map_strings(item, change) for key, item in value.items()}
@@ -727,7 +727,8 @@ def make_folder(path: str, is_private: bool = False) -> None:
     """
     if path and not os.path.isdir(path):
         parent = os.path.dirname(path)
-        make_folder(parent)
+        if parent != path:  # as it is for a drive that is not there
+            make_folder(parent)
         inherited = os.stat(parent or ".").st_mode & 0o077
         with contextlib.suppress(FileExistsError):
             os.mkdir(path, 0o700 if is_private else 0o700 | inherited)
@@ -759,7 +760,7 @@ def patiently(action: Callable[..., T], *arguments: object) -> T:
 
 def temporary_name(path: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:120]}.{os.getpid()}{TEMP_SUFFIX}")
+    return os.path.join(folder, f".{name[:50]}.{os.getpid()}{TEMP_SUFFIX}")
 
 
 def move_file(source: str, target: str) -> None:
@@ -2075,6 +2076,14 @@ def _is_argument(match: re.Match[str]) -> bool:
     return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_value(match))
 
 
+def _is_programs_password(match: re.Match[str]) -> bool:
+    """A `-p` far from the program's name may be another program's, unless a user or a host stands between."""
+    between = match.string[match.start() : _value_span(match)[0]]
+    is_login = len(between.split()) <= 3 or regex(r" --?[uUhHS]").search(between)
+    is_same_command = not regex(r"&&|[;|`]").search(between)
+    return _is_argument(match) and is_same_command and bool(is_login or _is_no_name(match))
+
+
 def _is_told(match: re.Match[str]) -> bool:
     """After `the password is`, anything but words."""
     value = _value(match)
@@ -2169,8 +2178,8 @@ def _is_flags_value(match: re.Match[str]) -> bool:
 SLOT_RULES: tuple[Rule, ...] = (
     # Beside a user's name.
     ("url-password", "://",
-        r"""://[^\s/:@"'<]{0,200}:(?!\d+[/?#])(?P<v>[^\s"]{1,200}?)@(?=[\w\[<$][^\s/@]{0,200}(?:[\s/]|$))""",
-        _is_literal),
+        r"""://[^\s/:@"'<\[]{0,200}:(?!(?:\d+|<\w+>)[/?#])(?P<v>[^\s"]{1,200}?)@(?!sha\d+:)"""
+        r"(?=[\w\[<$][^\s/@]{0,200}(?:[\s/]|$))", _is_literal),
     ("url-password", "@tcp(", r"\w:(?P<v>[^\s:]{1,200})@tcp\(", _is_literal),
     ("password", "curl wget http", r"""\b(?:curl(?:\.exe)?|wget|https?)(?: (?:[^\n]|\\\n){0,200}?)? """
         r"""(?:-[a-zA-Z]{0,3}[uUa]|--(?:proxy-)?user|--auth)[ =]?["']?[^\s:"']{1,100}:(?P<bare>[^\s"'`]{1,200})""",
@@ -2180,7 +2189,7 @@ SLOT_RULES: tuple[Rule, ...] = (
     ("password", "mysql mariadb sshpass login mongo redis-cli sqlcmd pass: identified securestring",
         r"(?:(?:mysql|mariadb)[^\n]{0,200}? -p|(?:sshpass|(?:docker|podman|az|oc|registry) login|mongo)"
         r"[^\n]{0,200}? -p ?|redis-cli[^\n]{0,200}? -a ?|sqlcmd[^\n]{0,200}? -P ?|-pass(?:in|out|word)? pass:"
-        r"|IDENTIFIED BY |(?i:ConvertTo-SecureString (?:-String )?))" + VALUE, _is_argument),
+        r"|IDENTIFIED BY |(?i:ConvertTo-SecureString (?:-String )?))" + VALUE, _is_programs_password),
     ("password", "identified password",
         rf"(?:(?i:identified (?:with \w{{1,40}} )?by)|PASSWORD|[a-z]Password"
         rf"|(?:role|user) \S{{1,64}}(?: with)? password) (?:{QUOTED})",
@@ -2561,7 +2570,7 @@ class Redactor:
             if sign in joined:
                 found += [hint for hint in hints if hint in joined]
         if len(words) < 1000 and len(self._plain_words) < 100000:
-            hinting = [word for hint in found for word in words if hint in word]
+            hinting = [word for hint in found if hint for word in words if hint in word]
             self._plain_words.update(words.difference(hinting))
         return {number for hint in found for number in self._rules_by_hint[hint]}
 
@@ -2867,7 +2876,7 @@ def as_globs(value: object) -> tuple[str, ...]:
     """A list, or one text with commas outside braces."""
     globs: list[str] = []
     for text in as_lines(value):
-        is_list = text[0] + text[-1] == "[]"
+        is_list = isinstance(value, str) and text[0] + text[-1] == "[]"
         globs += regex(r"(?:\{[^{}]*\}|[^,])+").findall(text[1:-1] if is_list else text)
     return as_lines([glob.strip(" \"'") for glob in globs])
 
@@ -3168,11 +3177,11 @@ def conflict_line(text: str) -> int:
     """The line of an unresolved merge conflict, or 0. One in a code fence is an example."""
     if "<<<<<<<" not in text:
         return 0
-    in_fence = False
+    lines = text.split("\n")
+    outside = {at for at, _ in outside_fences(lines)}
     start = 0
-    for number, line in enumerate(text.split("\n"), 1):
-        in_fence ^= line.lstrip().startswith("```")
-        if line[:8].rstrip() == "<<<<<<<" and not in_fence:
+    for number, line in enumerate(lines, 1):
+        if line[:8].rstrip() == "<<<<<<<" and number - 1 in outside:
             start = start or number
         elif start and line.startswith(">>>>>>>"):
             return start
@@ -3334,6 +3343,9 @@ def rewritten(raw: bytes, path: str, note: Note) -> bytes:
     for field in FIELDS:
         if field.name in names:
             entries[field.name] = old.comments.get(field.name, []) + _lines_of(field, note)
+    if "paths" in names and "paths" not in old.given:  # another tool's key of that name stays, as a comment
+        others = [entry for entry in split_document(file.readable()).entries if entry.key == "paths"]
+        entries["paths"][:0] = [f"# {line}" for entry in others for line in entry.lines]
     file = with_entries(file, entries)
     if has_new_body:
         file = with_body(file, note.body)._replace(encoding="utf-8")
@@ -3588,9 +3600,9 @@ def reconciled_text(base: str, winner: str, loser: str) -> tuple[str, bool]:
             return winner, True  # a blend of two rewrites would say what neither machine said
     added = {edit.start: edit.lines for edit in winning if edit.start == edit.end}
     for at, edit in enumerate(losing):
-        if edit.start == edit.end:  # what both added at the start of it is added once
-            shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(edit.lines, added.get(edit.start, ())))
-            losing[at] = edit._replace(lines=edit.lines[len(list(shared)) :])
+        common = added.get(edit.start, ())[: len(edit.lines)]
+        if edit.start == edit.end and edit.lines[: len(common)] == common:  # both added this, and one went on
+            losing[at] = edit._replace(lines=edit.lines[len(common) :])
     lines: list[str] = []
     position = 0
     for edit in sorted(winning + losing, key=lambda edit: (edit.start, edit.end)):
@@ -4681,9 +4693,10 @@ def _leads_to(parts: Sequence[str], names: Sequence[str]) -> bool:
 
 
 def matches_glob(glob: str, path: str) -> bool:
-    """As in .gitignore: a glob without a slash matches at any depth, and one for a folder matches all in it."""
+    """One without a slash matches at any depth. A folder's name, or a glob with a last slash, matches all in it."""
     for each in _alternatives(glob[:MAX_CITED_PATH].replace("\\", "/")):
         parts = [part for part in each.lower().split("/") if part not in ("", ".")]
+        parts += ["**"] if parts and each.endswith("/") else []
         if parts and _leads_to(parts if "/" in each.rstrip("/") else ["**", *parts], path.lower().split("/")):
             return True
     return False
@@ -4801,10 +4814,6 @@ def ending_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
-
-
 def _bracket_balance(line: str) -> int:
     return sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
 
@@ -4837,7 +4846,7 @@ class Outliner:
             ranks = {start: ranks[start] for start in ranks if any(first < start <= end for first, end in holders)}
             members = self.language.members.replace("OWNER", re.escape(own_name))
             ranks.update(dict.fromkeys(self._starts(members, last), 0))
-        order = {start: (_indent(self.lines[start - 1]), rank) for start, rank in sorted(ranks.items())}
+        order = {start: (indent_of(self.lines[start - 1]), rank) for start, rank in sorted(ranks.items())}
         best = min(order.values(), default=None)
         return [(self._first_line(start), self._last_line(start)) for start in order if order[start] == best]
 
@@ -4853,20 +4862,21 @@ class Outliner:
 
     def _first_line(self, start: int) -> int:
         """Decorators and attributes are part of a definition."""
+        signs = ("@", "[") if self.language is JAVA_AND_C_SHARP else ("@", "#[")  # a blanked string is [] too
         first = start
         balance = 0
         for number in range(start - 1, max(start - 30, 0), -1):
             line = self.lines[number - 1]
             balance += _bracket_balance(line)
             if balance >= 0:
-                if balance or not line.lstrip().startswith(("@", "#[", "[")):
+                if balance or not line.lstrip().startswith(signs):
                     break
                 first = number
         return first
 
     def _last_line(self, start: int) -> int:
         """It goes on while a bracket is open, or the next line is indented further or opens its body."""
-        indent = _indent(self.lines[start - 1])
+        indent = indent_of(self.lines[start - 1])
         last = start
         balance = _bracket_balance(self.lines[start - 1])
         for number in range(start + 1, len(self.lines) + 1):
@@ -4874,7 +4884,7 @@ class Outliner:
             if not line.strip():
                 continue
             opens_body = self.language is not PYTHON and regex(r"\s*(?:[{>|]|where\b)").match(line)
-            if balance <= 0 and _indent(line) <= indent and not opens_body and self.lines[last - 1][-1:] != "=":
+            if balance <= 0 and indent_of(line) <= indent and not opens_body and self.lines[last - 1][-1:] != "=":
                 break
             last = number
             balance += _bracket_balance(line)
@@ -5354,7 +5364,7 @@ def _shared_ending(path: str, other: str) -> int:
 
 def _depth(file: CitedFile, place: Citation) -> int:
     """It tells a function from a method of the same name."""
-    return _indent(file.lines[place.line - 1].decode("latin-1"))
+    return indent_of(file.lines[place.line - 1].decode("latin-1"))
 
 
 def _paragraph(origin: Origin) -> Window:
@@ -6087,7 +6097,7 @@ def roots_of(workspace: Workspace) -> list[Root]:
 
 
 def sweep(roots: Iterable[Root], listed: Stamps | None = None) -> dict[Root, Stamps]:
-    """Every note file. Each command pays for this. `listed` gets the stamp of each folder, by its full path."""
+    """Every note file. `listed` gets the stamp of each folder, by its full path."""
     found: dict[Root, Stamps] = {}
     for root in roots:
         _sweep_root(root, found, [root.file(root.folder)], {} if listed is None else listed)
@@ -6908,6 +6918,9 @@ class IndexFile:
         sql = f"SELECT root, path, stamp FROM source WHERE id IN ({', '.join('?' * len(note_ids))})"
         return self.db.execute(sql, note_ids).fetchall()
 
+    def unreadable_files(self) -> list[tuple[str, str, int]]:
+        return self.db.execute("SELECT root, path, stamp FROM source WHERE id IS NULL").fetchall()
+
     def last_sweep(self) -> str | None:
         row = self.db.execute("SELECT state FROM last_sweep").fetchone()
         return row[0] if row else None
@@ -7678,7 +7691,7 @@ class SpotCheck:
             indexed = start + len(files) - sum(count for count, _ in index.totals(just_teams=True).values())
             if sum(name.endswith(NOTE_ENDINGS) for name in names) != indexed:
                 return False
-        return self.has_same_files(files)
+        return self.has_same_files(files + index.unreadable_files())  # whoever was told of one may have mended it
 
 
 def last_spot_check(index: IndexFile, store: str) -> SpotCheck | None:
@@ -7874,7 +7887,8 @@ class Library:
             self.close()
 
     def _vouch(self, note_ids: list[str]) -> None:
-        if self._is_spot_checked and self._spot_check and self._catalogue:
+        """Only until something is written, as a command that started over would then report it as unchanged."""
+        if self._is_spot_checked and self._spot_check and self._catalogue and not self.has_written:
             for some in batches(note_ids, MAX_SQL_VALUES):
                 if not self._spot_check.has_same_files(self._catalogue.index.files_of(some)):
                     raise IndexBehind
@@ -7978,6 +7992,10 @@ class Library:
             if self.store_fault and not (change.before.note if change.before else change.after).team:
                 raise self.store_fault
         for change in changes:
+            if self._is_spot_checked and change.before and not change.before.note.team:
+                indexed = self.catalogue.index.card(change.before.ref)
+                if indexed and indexed != change.before.card():
+                    self._take_hand_edit(Edit(indexed, change.before.card()))
             spot_check = self._spot_check if self._spot_check and self._spot_check.has_same_folders() else None
             files = self._apply(change)
             if spot_check:
@@ -8205,9 +8223,7 @@ class Library:
             path = self.workspace.path(name)
             for pattern, start in DERIVED_COPIES:
                 if name not in DERIVED_FILES and regex(pattern).fullmatch(name) and os.path.isfile(path):
-                    with open(path, "rb") as file:
-                        if file.read(len(start)) == start:
-                            copies.append(path)
+                    copies += [path] if read_start(path, len(start)) == start else []
         return copies
 
     def litter(self) -> list[str]:
@@ -11243,8 +11259,10 @@ def inferred(text: str) -> Given:
 
 
 def title_from(redacted: str) -> str:
-    sentence = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(redacted.strip()[:1000], maxsplit=1)[0]
-    return shorten(without_generated(sentence), TITLE_CHARS).rstrip(".")
+    sentences = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(redacted.strip()[:1000])
+    worded = (each for each in sentences if any(map(str.isalnum, each)) and not each.startswith("```"))
+    title = shorten(without_generated(next(worded, sentences[0])), TITLE_CHARS)
+    return title.rstrip(".") or title
 
 
 def _id_for_text(catalogue: Catalogue, title: str, text: str, home: RepoRef | None, team: bool) -> str:
@@ -11254,7 +11272,7 @@ def _id_for_text(catalogue: Catalogue, title: str, text: str, home: RepoRef | No
     if not taken:
         return note_id
     is_here = home.names_in(taken.note) if home else taken.note.scope == "global"
-    if is_here and taken.note.team == team and taken.note.body == as_body(text):
+    if is_here and taken.note.team == team and taken.note.body.strip() == as_body(text):
         return note_id
     place = home.identities[-1] if home and not team else ""
     return f"{note_id}-{short_hash(text + place, 6)}"
@@ -12567,7 +12585,7 @@ if TYPE_CHECKING:
         versions: int
 
 
-class Claimant(NamedTuple):
+class IdFile(NamedTuple):
     """A file that an id may mean. `stored` is None if it cannot be read."""
 
     root: Root
@@ -12586,7 +12604,7 @@ class Claimant(NamedTuple):
         is_file_link = self.path == self.root.folder
         return self.root.is_ours or (is_file_link and is_inside(os.path.dirname(self.file), self.root.file("notes")))
 
-    def is_version_of(self, other: Claimant) -> bool:
+    def is_version_of(self, other: IdFile) -> bool:
         if self.stored and other.stored:
             return is_copy(self.stored, other.stored)
         names = [os.path.basename(each.file) for each in (self, other)]
@@ -12597,21 +12615,21 @@ def _id_by_name(path: str) -> str:
     return id_from_name(regex(CONFLICT_COPY_MARK).sub("", file_stem(path)))
 
 
-def _claimants(library: Library, note_id: str, team: bool = False) -> list[Claimant]:
+def _claimants(library: Library, note_id: str, team: bool = False) -> list[IdFile]:
     """The store's files, or the team's, that hold a note of this id or are named for it. The one it means is first."""
     catalogue = library.catalogue
     claimants = []
     for root, path, _, _ in catalogue.files_of(note_id):
-        claimants.append(Claimant(library.root(root), path, library.load(root, path)))
+        claimants.append(IdFile(library.root(root), path, library.load(root, path)))
     for root, path, kind, _ in catalogue.problems():
         if kind == "unreadable" and _id_by_name(path) == note_id:
-            claimants.append(Claimant(library.root(root), path, None))
+            claimants.append(IdFile(library.root(root), path, None))
     meant = catalogue.find(note_id, team)
     claimants = [claimant for claimant in claimants if is_team(claimant.root.name) == team]
     return sorted(claimants, key=lambda claimant: not meant or claimant.path != meant.path)
 
 
-def _chosen(claimants: Sequence[Claimant], file: str | None, note_id: str) -> list[Claimant]:
+def _chosen(claimants: Sequence[IdFile], file: str | None, note_id: str) -> list[IdFile]:
     """The file that is named, or else the one that the id means, with its copies."""
     meant = next((claimant for claimant in claimants if claimant.file == file), claimants[0])
     if not meant.is_erasable:
@@ -12644,7 +12662,7 @@ class Erasure:
         self.library = library
         self.note_id, file = self._resolve(name)
         self.gone_ids: list[str] = []
-        self.claimants: list[Claimant] = []
+        self.claimants: list[IdFile] = []
         self.versions: list[str] = []
         self.synced: list[Stored] = []  # what a remote still has of it
         self.warnings: list[str] = []
@@ -12709,7 +12727,7 @@ class Erasure:
         """Masked too, as a version that came from the index is."""
         self._texts.update([self._text_of(stored.note), self._text_of(stored.shown)])
 
-    def _take_files(self, claimants: Iterable[Claimant]) -> None:
+    def _take_files(self, claimants: Iterable[IdFile]) -> None:
         for claimant in claimants:
             if claimant.stored:
                 self._add_text(claimant.stored)
@@ -12982,7 +13000,7 @@ def inert(text: str) -> str:
     parts = text.split("```")
     for position, part in enumerate(parts):
         is_code = position % 2 and position < len(parts) - 1
-        forgery = "#{2,3}(?= )" if is_code else "#{1,6}(?= |$)|[-=]{3,} *$"
+        forgery = "#{2,}(?= )" if is_code else "#{1,6}(?= |$)|[-=]{3,} *$"
         parts[position] = regex(rf"(?m)^( {{0,3}})({forgery})").sub(r"\1\\\2", part)
     return "```".join(parts)
 
@@ -13403,7 +13421,7 @@ command(
 
 
 def _thread_cards(thread_id: str, text: str) -> list[Card]:
-    """A thread as two notes, so that a word in its name can be told from one in its text."""
+    """A thread as two notes, so that a word in its name can be told from one in its text. Each part is a root."""
     values, body = _readable_parts(text)
     name = printable(f"{thread_id} {values.get('title') or first_heading(body)}"[:1000])
     about = f"{section_text(body, 'Next action')[:1000]} {section_text(body, 'Orientation')[:1000]}"
@@ -13466,36 +13484,38 @@ def _sessions_folder(repository: Repository | None, kind: str) -> str | None:
     return None
 
 
-def state_folder(session: Session, kind: str, create: bool = False) -> str:
-    """Where this repository, or else this folder, keeps its `checkpoints` or `progress`."""
+def state_folders(session: Session, kind: str, create: bool = False) -> list[str]:
+    """Where this repository, or else this folder, keeps its `checkpoints` or `progress`.
+
+    The first is for writing. There are more where its clones on two machines have different names.
+    """
     workspace = session.workspace
     own = _sessions_folder(session.checkout.repository, kind)
     if own:
-        return own
+        return [own]
     place = session.checkout.ref
     if not place:
         place = RepoRef(session.redact(os.path.basename(workspace.cwd)), (short_hash(os.path.normcase(workspace.cwd)),))
     record = workspace.path("places.json")
     known = as_places(read_mapping(record))
-    name = _place_name(place, known)
-    identities = unique([*known.get(name, []), *place.former, *place.identities])
-    if create and identities != known.get(name):
-        write_atomically(record, to_json({**known, name: identities}, 1).encode())
-    return workspace.path(kind, name)
+    names = _place_names(place, known)
+    identities = unique([*known.get(names[0], []), *place.former, *place.identities])
+    if create and identities != known.get(names[0]):
+        write_atomically(record, to_json({**known, names[0]: identities}, 1).encode())
+    return [workspace.path(kind, name) for name in names]
 
 
 def as_places(value: object) -> dict[str, list[str]]:
     return {name: strings_in(identities) for name, identities in value.items()} if isinstance(value, dict) else {}
 
 
-def _place_name(place: RepoRef, known: Mapping[str, list[str]]) -> str:
+def _place_names(place: RepoRef, known: Mapping[str, list[str]]) -> list[str]:
     """`known` has the identities that each folder name belongs to."""
-    for name, identities in known.items():
-        if set(identities) & {*place.former, *place.identities} and _folder_name(name) == name:
-            return name
+    own = {*place.former, *place.identities}
+    names = [name for name, identities in known.items() if own.intersection(identities) and _folder_name(name) == name]
     name = _folder_name(place.name)
     is_a_namesakes = name.lower() in map(str.lower, known)
-    return f"{name}-{place.identities[-1][:8]}" if is_a_namesakes else name
+    return names or [f"{name}-{place.identities[-1][:8]}" if is_a_namesakes else name]
 
 
 def _folder_name(name: str) -> str:
@@ -13512,14 +13532,15 @@ def state_files(folder: str, start: str, end: str) -> list[str]:
     return [path for path in paths if is_inside(path, folder)]
 
 
-def checkpoint_files(folder: str) -> list[str]:
+def checkpoint_files(*folders: str) -> list[str]:
     """The last written comes last. A file that someone named in another way comes before those of its day."""
 
-    def order(path: str) -> tuple[str, bool]:
+    def order(path: str) -> tuple[str, bool, bytes]:
         day = regex(r"\d{4}-\d\d-\d\d").match(os.path.basename(path))
-        return day[0] if day else "", _is_day_file(path)
+        heading = read_start(path, len("# Checkpoint 2000-01-01 00:00")) if len(folders) > 1 else b""
+        return day[0] if day else "", _is_day_file(path), heading
 
-    return sorted(state_files(folder, "2", "-checkpoint.md"), key=order)
+    return sorted((path for folder in folders[::-1] for path in state_files(folder, "2", "-checkpoint.md")), key=order)
 
 
 def _is_day_file(path: str) -> bool:
@@ -13551,7 +13572,7 @@ def write_checkpoint(session: Session, from_json: object) -> CheckpointReply:
     parts = [f"# Checkpoint {_time_and_branch(session.checkout.repository)}"]
     parts += [section(f"## {heading}", content) for heading, content in items.items()]
     text = session.redact("\n\n".join(parts))
-    folder = state_folder(session, "checkpoints", create=True)
+    folder = state_folders(session, "checkpoints", create=True)[0]
     existing = list(filter(_is_day_file, checkpoint_files(folder)))
     # Another time zone or clock may have named a file for a later day. Writing there keeps the last one last.
     path = max([os.path.join(folder, time.strftime("%Y-%m-%d-checkpoint.md")), *existing])
@@ -13586,7 +13607,8 @@ def write_progress(session: Session, slug: str, text: str = "", done: bool = Fal
     task = form.required("slug", as_id)
     prose = form.optional("text", as_prose)
     form.check()
-    path = os.path.join(state_folder(session, "progress", create=not done), f"progress-{task}.md")
+    paths = [os.path.join(folder, f"progress-{task}.md") for folder in state_folders(session, "progress", not done)]
+    path = next(filter(os.path.exists, paths), paths[0])
     existed = os.path.exists(path)
     if done:
         remove_file(path)
@@ -13674,7 +13696,7 @@ def _saved_state(session: Session, kind: str, heading: str, path: str, text: str
 def _last_checkpoint(session: Session) -> list[SavedState]:
     """This branch's, or else the newest of any."""
     of_other_branches = []
-    for path in reversed(checkpoint_files(state_folder(session, "checkpoints"))):
+    for path in reversed(checkpoint_files(*state_folders(session, "checkpoints"))):
         for text in regex(CHECKPOINT_RULE).split(read_text(path)):
             if not _other_branch(session, text):
                 return [_saved_state(session, "checkpoint", "Last checkpoint", path, text)]
@@ -13684,7 +13706,7 @@ def _last_checkpoint(session: Session) -> list[SavedState]:
 
 def _open_progress(session: Session) -> list[SavedState]:
     """This branch's first, then the newest."""
-    paths = state_files(state_folder(session, "progress"), "progress-", ".md")
+    paths = [path for folder in state_folders(session, "progress") for path in state_files(folder, "progress-", ".md")]
     texts = {path: read_text(path) for path in paths}
     paths.sort(key=lambda path: (bool(_other_branch(session, texts[path])), -os.path.getmtime(path)))
     return [_saved_state(session, "progress", "Open progress", path, texts[path]) for path in paths]
@@ -13823,9 +13845,13 @@ def _filed_constraints(session: Session) -> Iterator[Note]:
         team = team_root(os.path.join(top, TEAM_FOLDER), here)._replace(folder=own.folder)
         files[team] = sweep_team(team)[0]
     for root, paths in files.items():
-        for path in sorted(paths):
+        seen = set()
+        for path in sorted(paths, key=lambda path: (len(path), path)):  # a conflict copy has the longer name
             with contextlib.suppress(OSError, ParseError):
                 note = stored_from(Disk().read(root.file(path)), root.name, path, session.redact, root.owner).shown
+                if note.id in seen:
+                    continue
+                seen.add(note.id)
                 if (
                     note.type == "constraint"
                     and not is_borrowed(note)
@@ -15363,7 +15389,7 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
     by_file = {os.path.normpath(page.file): page for page in pages}
     for index in [page for page in pages if file_stem(page.name) == "MEMORY"]:
         kept = []
-        for line in index.text.split("\n"):
+        for line in by_file[os.path.normpath(index.file)].text.split("\n"):
             link = regex(INDEX_LINE).fullmatch(line)
             target = link and os.path.normpath(os.path.join(os.path.dirname(index.file), link[2].replace("%20", " ")))
             listed = by_file.get(target or "")
@@ -15371,7 +15397,8 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
                 by_file[target or ""] = _with_remark(listed, link[1], link[3].strip())
             else:
                 kept.append(line)
-        by_file[os.path.normpath(index.file)] = index._replace(text="\n".join(kept))
+        own = os.path.normpath(index.file)  # another index may have added a remark to it
+        by_file[own] = by_file[own]._replace(text="\n".join(kept))
     return list(by_file.values())
 
 
@@ -15543,7 +15570,11 @@ def status_in(lines: Sequence[str]) -> str:
 
 def why_no_decision(page: Page, title: str, document: Document) -> str | None:
     stem = adr_place(page)[1]
-    if regex(TEMPLATE_NAME).fullmatch(stem) or regex(PLACEHOLDER_TITLE).fullmatch(title) or "templates/" in page.name:
+    if (
+        regex(TEMPLATE_NAME).fullmatch(stem)
+        or regex(PLACEHOLDER_TITLE).fullmatch(title)
+        or "/templates/" in f"/{page.name}"
+    ):
         return "it is a template"
     if stem.lower() in INDEX_NAMES:
         return "it lists the decisions, and is none"
@@ -17223,7 +17254,7 @@ class Outbox:
             exchange.report.withheld[path] = "its name cannot travel; rename it"
         elif holds_credential(parcel, exchange.scan):
             exchange.report.withheld[path] = HOLDS_CREDENTIAL
-        elif key not in exchange.untaken:
+        elif key not in exchange.untaken and path not in exchange.report.refused:
             origin = before.origin if before and is_as_synced else sync_origin(self.snapshot, data)
             self.synced[path] = Synced(key, path, "", "" if path.startswith("history/") else origin, stamp)
             self.changes[path] = data
@@ -17299,8 +17330,9 @@ class Outbox:
     def _add_deleted_state(self, path: str) -> None:
         """For the others, a task is finished and a handoff is done."""
         if path.startswith("progress/"):
-            self.changes[path] = None
-            self.names.append(path)
+            if os.path.isdir(os.path.dirname(self.exchange.hold.file(path))):  # else the whole folder was lost
+                self.changes[path] = None
+                self.names.append(path)
         elif not path.endswith(PREVIOUS_ENDING):
             with contextlib.suppress(ParseError):
                 file = verbatim(self.baseline.content(path) or b"")
@@ -17342,13 +17374,30 @@ class Outbox:
         self.baseline.save([self.snapshot] if self.changes else [])
 
 
+def _make_way(workspace: Workspace, name: str, new_name: str) -> None:
+    for kind in SESSIONS_FOLDERS:
+        if os.path.isdir(workspace.path(kind, name)):
+            move_file(workspace.path(kind, name), workspace.path(kind, new_name))
+
+
 def exchange_places(exchange: Exchange) -> dict[str, list[str]]:
-    """A repository's checkpoints are then found under any folder name. A plain folder is known by its path alone."""
-    file = exchange.session.workspace.path("places.json")
-    ours, theirs = as_places(read_mapping(file)), exchange.theirs.ledger.places
-    names = [name for name in theirs if _folder_name(name) == name and all(map(str.isalnum, theirs[name]))]
-    joined = {name: sorted({*ours.get(name, ()), *theirs.get(name, ())}) for name in sorted({*ours, *names})}
-    if any(not set(theirs[name]).issubset(ours.get(name, ())) for name in names):
+    """So that a repository's checkpoints are found in a clone of any name, and not in another repository of its name.
+
+    A plain folder has one identity, its path, which means nothing on another machine.
+    """
+    workspace = exchange.session.workspace
+    file = workspace.path("places.json")
+    before, given = as_places(read_mapping(file)), exchange.theirs.ledger.places
+    theirs = {name: given[name] for name in given if _folder_name(name) == name and all(map(str.isalnum, given[name]))}
+    ours = dict(before)
+    for name in before.keys() & theirs.keys():
+        if len(before[name]) > 1 and set(before[name]).isdisjoint(theirs[name]):
+            new_name = f"{name}-{before[name][-1][:8]}"
+            ours[new_name] = ours.pop(name)
+            if not exchange.library.is_rehearsal:
+                _make_way(workspace, name, new_name)
+    joined = {name: sorted({*ours.get(name, ()), *theirs.get(name, ())}) for name in sorted({*ours, *theirs})}
+    if any(set(identities) != set(before.get(name, ())) for name, identities in joined.items()):
         exchange.library.receive_file(file, to_json(joined, 1).encode())
     return {name: identities for name, identities in joined.items() if len(identities) > 1}
 
@@ -17488,11 +17537,12 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         bury_here(exchange)
         if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
             return False
+        places = exchange_places(exchange)
         receive(exchange)
         if was_forgotten_elsewhere:  # a note that had the same title may have another by now
             write_routing(session)
         outbox = Outbox(exchange)
-        ledger = outbox.ledger(exchange_places(exchange))
+        ledger = outbox.ledger(places)
         exchange.baseline.save()
     is_news = outbox.changes or ledger._replace(origins={}) != theirs.ledger._replace(origins={})
     if is_news and not library.is_rehearsal:
@@ -19799,7 +19849,7 @@ def failure(error: Exception, workspace: Workspace | None = None) -> Outcome:
 
 
 def with_sound_index(session: Session, action: Callable[[], T]) -> T:
-    """The one answer to a fault in the index: make it again, and start over. Every command can be repeated."""
+    """The one answer to a fault in the index: make it again, and start over. Repeating a command loses nothing."""
     library = session.library
     try:
         return action()
@@ -20269,6 +20319,8 @@ def serve_hook(host: str = "") -> int:
     workers = [threading.Thread(target=_quietly, args=[answer.work], daemon=True)]
     workers[0].start()
     workers[0].join(HURRY_AFTER_SECONDS)
+    while not answer.hurry and workers[0].is_alive() and time.monotonic() < deadline:  # the event may come late
+        workers[0].join(0.02)
     if answer.hurry and not answer.whole:
         sys.setswitchinterval(0.0002)  # or each file that it reads would wait its turn behind the indexing
         workers.append(threading.Thread(target=_quietly, args=[answer.hurry], daemon=True))
@@ -20687,7 +20739,7 @@ def find_command(words: list[str]) -> tuple[Command, list[str]]:
         chosen = next((word for word in rest if word in options), None)
         if chosen:
             rest.remove(chosen)
-        elif rest:
+        elif rest and not is_flag(rest[0]):
             raise UsageError(f"{name} takes one of {', '.join(options)}; see `agent-memory {name} --help`")
         name = f"{name} {chosen or USUAL_SUBCOMMAND[name]}"
     if name not in COMMANDS:

@@ -58,7 +58,7 @@ const UNSPACED = /([\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=T
 const stops = new Set(stopWords);
 
 function stem(word) {
-  const ending = inflections.find(each => word.endsWith(each) && word.length - each.length >= 3);
+  const ending = inflections.find(each => word.endsWith(each) && word.length - each.length >= 3 && !/[su]s$/.test(word));
   return ending ? word.slice(0, -ending.length) : word;
 }
 

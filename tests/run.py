@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,7 +37,9 @@ def main():
     files = [file for place in places for file in (sorted(place.glob("test_*.py")) if place.is_dir() else [place])]
     files.sort(key=lambda file: -file.stat().st_size)  # so that no long one starts last
     started = time.monotonic()
-    with ThreadPoolExecutor(os.cpu_count() + 1) as pool:  # one more, to fill waits for the disk
+    with tempfile.TemporaryDirectory() as built, ThreadPoolExecutor(os.cpu_count() + 1) as pool:  # 1 waits for the disk
+        os.environ["BUILT_PROGRAM"] = os.path.realpath(built)
+        subprocess.run([sys.executable, "-c", "import support"], cwd=TESTS, stdin=subprocess.DEVNULL, check=True)
         passed, failed, skipped = map(sum, zip(*pool.map(run_file, files)))
     print(f"{passed} passed, {failed} failed, {skipped} skipped in {time.monotonic() - started:.0f} s")
     return int(failed > 0)

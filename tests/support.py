@@ -1,13 +1,20 @@
 """A scratch home, the built program and real git repositories, for every test and benchmark."""
 
 import atexit
+import functools
+import importlib.util
 import json
 import os
+import py_compile
 import shutil
+import signal
 import stat
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+import traceback
 import unittest
 import zipfile
 from pathlib import Path
@@ -16,6 +23,8 @@ ROOT = Path(__file__).resolve().parent.parent
 COMPAT = ROOT / "tests" / "compat"
 WINDOWS = sys.platform == "win32"
 GIT = shutil.which("git")
+FORKS = sys.platform == "linux" and not os.environ.get("NO_FORKS")
+RUN_PROGRAM = functools.partial(subprocess.run, capture_output=True)
 
 posix_only = unittest.skipIf(WINDOWS, "needs POSIX")
 windows_only = unittest.skipUnless(WINDOWS, "needs Windows")
@@ -45,13 +54,51 @@ os.environ.clear()
 os.environ.update(_environment)
 sys.path.insert(0, str(ROOT))
 
-PYZ = SCRATCH / "agent-memory.pyz"
-UNPACKED = SCRATCH / "program"  # the .pyz's content where bytecode is cached, which is several times faster
-__import__("build_zipapp").build(PYZ)
-with zipfile.ZipFile(PYZ) as _archive:
-    _archive.extractall(UNPACKED)
+BUILT = Path(OUTER_ENVIRONMENT.get("BUILT_PROGRAM", SCRATCH))  # tests/run.py builds one for all files
+PYZ = BUILT / "agent-memory.pyz"
+UNPACKED = BUILT / "program"  # the .pyz's content where bytecode is cached, which is several times faster
+if not PYZ.exists():
+    __import__("build_zipapp").build(PYZ)
+    with zipfile.ZipFile(PYZ) as _archive:
+        _archive.extractall(UNPACKED)
+    py_compile.compile(str(UNPACKED / "agent_memory.py"), doraise=True)
 # Like the installed command, it spares itself garbage collection and tearing Python down.
 LOAD = f"import gc, os, sys; gc.set_threshold(100000); sys.path.append({str(UNPACKED)!r}); import agent_memory\n"
+
+
+@functools.cache
+def unused_program():
+    """The built module, loaded once. Only forks of this process run it, so each finds it as new."""
+    spec = importlib.util.spec_from_file_location("agent_memory", UNPACKED / "agent_memory.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run_forked(arguments, input, cwd, env, timeout):
+    """The command in a process of its own, like `subprocess.run`. Starting Python would be most of the suite's time."""
+    program = unused_program()
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        os.pwrite(stdin.fileno(), input, 0)
+        child = os.fork()
+        if not child:
+            try:
+                signal.alarm(timeout)
+                for number, (name, file) in enumerate({"stdin": stdin, "stdout": stdout, "stderr": stderr}.items()):
+                    os.dup2(file.fileno(), number)
+                    setattr(sys, name, open(number, "w" if number else "r", encoding="utf-8"))  # noqa: SIM115
+                os.chdir(cwd)
+                os.environ.clear()
+                os.environ.update(env)
+                time.tzset()
+                os._exit(program.main(arguments))
+            except BaseException:
+                os.write(2, traceback.format_exc().encode())
+            finally:
+                os._exit(1)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        outputs = [os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0) for file in (stdout, stderr)]
+    return subprocess.CompletedProcess(arguments, code, *outputs)
 
 
 def obey_file_modes():
@@ -156,16 +203,19 @@ class Sandbox:
             f"{LOAD}{prelude}\n{'sys.exit' if prelude else 'os._exit'}(agent_memory.main())",
         ]
 
-    def spawn(self, command, stdin=b"", cwd=None, env=None, **options):
+    def spawn(self, command, stdin=b"", cwd=None, env=None, run=RUN_PROGRAM, **options):
         """Run any program here. `stdin` is bytes, text, or data to send as JSON; None in `env` unsets."""
         if not isinstance(stdin, bytes):
             stdin = (stdin if isinstance(stdin, str) else json.dumps(stdin, ensure_ascii=False)).encode()
         environment = {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
         command = command if isinstance(command, str) else [str(word) for word in command]
         options = {"timeout": 600, "cwd": os.fspath(cwd or self.cwd), "env": environment, **options}
-        return Result(subprocess.run(command, input=stdin, capture_output=True, **options))
+        return Result(run(command, input=stdin, **options))
 
     def cli(self, *arguments, prelude="", **options):
+        is_plain = not prelude and options.keys() <= {"stdin", "cwd", "env"}
+        if is_plain and FORKS and threading.active_count() == 1:
+            return self.spawn(arguments, run=run_forked, **options)
         return self.spawn([*self.command(prelude), *arguments], **options)
 
     def pyz(self, *arguments, **options):

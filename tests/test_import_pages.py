@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from support import note, put, read
+from support import Case, note, put, read
 from test_import import Importing
 from test_mcp import Server
 
@@ -184,3 +184,11 @@ class Frontmatter(Importing):
             [self.node("a")["tags"], server.call("store_memory", key="b", content="B", tags=tags)["tags"]],
             [["kitchen", "heat"]] * 2,
         )
+
+
+class Indexes(Case):
+    def test_what_one_index_says_of_another_is_kept(self):
+        put(self.cwd / "mem" / "MEMORY.md", "- [Backend](sub/MEMORY.md) — deploys need the zebra flag\n")
+        put(self.cwd / "mem" / "sub" / "MEMORY.md", "The backend is in Go.\n")
+        self.ok("import", "mem")
+        self.assertEqual(len(self.found("zebra")), 1)

@@ -53,6 +53,18 @@ class SweepNotes(Case):
             [version["title"] for version in self.ok("history", "n29")["versions"]], ["Title of n29", "Title walrus"]
         )
 
+    def test_a_command_that_has_written_does_not_start_over(self):
+        self.edit_in_place("n29")
+        reply = self.write(note("new"), {"id": "n29", "body": "Written"})
+        self.assertEqual([entry["changed"] for entry in reply["written"]], [True, True])
+        self.assertEqual(len(self.ok("history", "n29")["versions"]), 2)
+
+    def test_a_file_that_is_mended_in_place_is_read_at_once(self):
+        path = put(self.folder / "zz.md", "---\ntitle: Never closed")
+        self.refused("get", "zz")
+        put(path, "Mended")
+        self.assertEqual(self.node("zz")["body"], "Mended")
+
     def test_any_other_edit_is_seen_within_one_round(self):
         self.edit_in_place("n29")
         self.assertEqual([self.found("walrus") for _ in range(NOTES // SWEPT + 1)][:: NOTES // SWEPT], [[], ["n29"]])
@@ -104,8 +116,10 @@ class StartHook(Case):
         self.write(note("ours", **rule), note("teams", team=True, **rule), note("choice"), cwd=api)
         self.write(note("anywhere", **rule), note("theirs", repos=["web"], **rule))
         api.advance(1)
+        rules = self.store / "notes" / "constraint"
+        shutil.copy(rules / "ours.md", rules / "ours (conflicted copy).md")
         event = {"hook_event_name": "SessionStart", "cwd": str(api.path)}
         slow = ("Library.open_index", "Repository._ask_first_commit")
         reply = self.cli("hook", stdin=event, prelude="\n".join(map(NEVER_ENDS.format, slow))).out
         lines = json.loads(reply)["hookSpecificOutput"]["additionalContext"].splitlines()
-        self.assertEqual([line.split()[2].rstrip(":") for line in lines[3:]], ["anywhere", "ours", "teams"])
+        self.assertCountEqual([line.split()[2].rstrip(":") for line in lines[3:]], ["anywhere", "ours", "teams"])

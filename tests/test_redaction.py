@@ -463,6 +463,10 @@ ORDINARY_CODE = rows(r"""
     docker run --name mysql -p3306:3306 mysql
     docker run --name mongo -p 27017:27017 mongo
     docker run -u 1000:1000 curlimages/curl
+    Run the mysql tests with mvn -pl core test
+    mysqldump -u root db > x.sql && mkdir -pv out
+    uses: docker://alpine:3.18@sha256:‹h64›
+    http://[::1]:5173/@vite/client and http://localhost:<port>/@vite/client
     curl -u "$USER:$PASSWORD" https://example.com
     postgres://app:${PASSWORD}@localhost/orders
     SELECT * FROM users WHERE password = ? AND token = :token

@@ -35,8 +35,8 @@ WRITES_NOTES = r".*\.(write_note|move_note|remove_note)"
 # All from Formats to Features that may change a file of any kind.
 FILE_WRITERS = set(
     "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
-    "refresh_digest write_routing Threads state_folder _put_on_top write_checkpoint write_progress import_notes "
-    "export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
+    "refresh_digest write_routing Threads state_folders _make_way _put_on_top write_checkpoint write_progress "
+    "import_notes export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
     "Remote Mirror remove_git_files SpotCheck Tombstones Baseline _take_state _connected _remember_remote".split()
 )
 

@@ -1,5 +1,6 @@
 """What `sync` carries, and how two machines' changes come together."""
 
+import re
 import shutil
 
 from support import note, posix_only, put, read, snapshot
@@ -45,6 +46,21 @@ class Carrying(SyncCase):
             self.desktop.text("context", cwd=self.scratch / "other-name"), "Three of seven|Port pricing"
         )
         self.assertIn("Port pricing", self.desktop.text("handoff", "show", "move"))
+
+    def test_working_state_goes_by_repository_and_not_by_name(self):
+        first, namesake = self.repo("api"), self.desktop.repo("api", {"other": "project"})
+        first.git("clone", "-q", ".", self.scratch / "clone")
+        for machine, folder, task in ((self.laptop, first, "one"), (self.desktop, self.scratch / "clone", "two")):
+            machine.ok("progress", task, "Ours", cwd=folder)
+        self.desktop.ok("progress", "three", "Theirs", cwd=namesake)
+        self.join()
+        self.settle()
+        for folder, tasks in ((first, ["one", "two"]), (namesake, ["three"])):
+            self.assertEqual(sorted(re.findall(r"Progress on (\w+)", self.laptop.text("context", cwd=folder))), tasks)
+        self.assertTrue(self.laptop.ok("progress", "two", "--done", cwd=first)["existed"])
+        shutil.rmtree(self.laptop.store / "progress")
+        self.settle()
+        self.assertIn("Progress on three", self.desktop.text("context", cwd=namesake))
 
     @posix_only
     def test_nothing_else_leaves_the_machine(self):
@@ -159,6 +175,14 @@ class Merging(SyncCase):
         bodies = [self.laptop.node(id)["body"].split() for id in ("same", "beside")]
         self.assertEqual(bodies, [["one", "two", "three"], ["intro", "alpha!", "added", "beta"]])
         self.assertRegex(read(self.laptop.file("keys")), "owner: ops\nticket: 7|ticket: 7\nowner: ops")
+
+    def test_two_blocks_that_start_alike_both_stay_whole(self):
+        self.start_with(note("a", body="Steps:"))
+        blocks = [f"\n\n```sh\nmake {target}\n```" for target in ("left", "right")]
+        for machine, block in zip((self.laptop, self.desktop), blocks):
+            machine.write({"id": "a", "body": f"Steps:{block}"})
+        self.settle()
+        self.assertIn(self.laptop.node("a")["body"], ["Steps:" + "".join(order) for order in (blocks, blocks[::-1])])
 
     def test_a_twin_that_was_edited_meanwhile_is_no_twin(self):
         self.start_with(note("a", title="Same", body="Same"), note("b", title="Same", body="Same"))
