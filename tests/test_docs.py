@@ -55,8 +55,9 @@ class Readme(Case):
         steps.remove("make test")
         (example,) = blocks(FIRST_SCREEN, "console")
         typed = re.findall(r"(?m)^\$ (.*)", example)
-        self.assertEqual([line.split()[1] for line in typed], ["remember", "recall"])
-        printed = self.shell([*steps, "echo EXAMPLE", *typed]).partition("EXAMPLE\n")[2]
+        self.assertEqual(re.findall(r"\$ agent-memory (\w+)", example), ["remember", "recall", "verify", "share"])
+        self.repo("orders", {"src/pay.py": "MAX_ATTEMPTS = 3\n"})
+        printed = self.shell([*steps, f"cd '{self.scratch}/orders'", "echo EXAMPLE", *typed]).partition("EXAMPLE\n")[2]
         self.assertEqual(undated(printed), undated(re.sub(r"(?m)^\$ .*\n", "", example)))
         self.assertEqual((self.cwd / "dist" / PYZ.name).read_bytes(), PYZ.read_bytes())
 

@@ -1,10 +1,10 @@
-"""`pip install` from a wheel, a clone or a git URL gives the same working command, skills included."""
+"""The .pyz, and `pip install` from a wheel, a clone or a git URL, give the same working command, skills included."""
 
 import shutil
 import sys
 import zipfile
 
-from support import ROOT, WINDOWS
+from support import PYZ, ROOT, WINDOWS
 from test_setup import SKILLS, Installing
 
 SOURCES = ("agent_memory.py", "build_zipapp.py", "pyproject.toml", "README.md", "tests/support.py")
@@ -42,6 +42,7 @@ class Packaging(Installing):
         self.assert_has_skills(self.home / ".claude" / "skills")
         self.succeed(program, "remember", "Deploys go through Đà Nẵng")
         self.assertIn("Đà Nẵng", self.succeed(program, "recall", "deploys"))
+        self.assert_recalls_shares_and_syncs(program)
         thread = {"id": "t", "title": "T", "next_action": "Port the parser"}
         self.succeed(program, "handoff", "write", "--from-json", "-", stdin=thread)
         self.assertIn("Port the parser", self.succeed(program, "handoff", "show"))
@@ -53,6 +54,19 @@ class Packaging(Installing):
         self.succeed(program, "uninstall")
         shutil.rmtree(self.home / ".agents" / "handoffs")
         self.assertEqual(self.outside_store(), before)
+
+    def assert_recalls_shares_and_syncs(self, program):
+        orders, stick = self.repo("orders"), self.scratch / "stick"
+        self.succeed(program, "remember", "Retry payments three times. The bank locks the card.", cwd=orders.path)
+        answer = self.succeed(program, "recall", "how often may we repeat a failed charge?", cwd=orders.path)
+        self.assertIn("Retry payments three times", answer)  # with no word in common, so perhaps as a weak answer
+        self.assertNotIn("Deploys", answer)
+        self.succeed(program, "share", "retry-payments-three-times", cwd=orders.path)
+        self.assertEqual(len(list(orders.path.glob(".agent-memory/notes/*/retry-payments-three-times.md"))), 1)
+        elsewhere = {"AGENT_MEMORY_HOME": self.scratch / "other-store"}
+        self.succeed(program, "sync", stick)
+        self.succeed(program, "sync", stick, env=elsewhere)
+        self.assertIn("Đà Nẵng", self.succeed(program, "recall", "deploys", env=elsewhere))
 
     def test_a_wheel_built_from_the_source_archive(self):
         self.succeed(
@@ -73,3 +87,11 @@ class Packaging(Installing):
     def test_a_git_url(self):
         self.pip_install(f"git+{self.clone.path.as_uri()}")
         self.assert_works()
+
+    def test_the_one_file(self):
+        before = self.outside_store()
+        self.succeed(sys.executable, PYZ, "setup")
+        self.succeed(self.launcher, "remember", "Deploys go through Đà Nẵng")
+        self.assert_recalls_shares_and_syncs(self.launcher)
+        self.succeed(sys.executable, PYZ, "uninstall")
+        self.assertEqual(self.outside_store(), before)
