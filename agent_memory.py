@@ -492,13 +492,14 @@ def _is_too_deep(value: object) -> bool:
 
 
 def _json_fault(text: str, error: json.JSONDecodeError) -> ParseError:
-    before = text[: error.pos].rstrip()
     if not text.strip():
         return ParseError("the input is empty; it should hold JSON")
     if text.lstrip().startswith("```"):
         return ParseError("the JSON is inside a code fence; send it without the ``` lines")
-    if before.endswith(",") and text[error.pos : error.pos + 1] in ("}", "]"):
-        return ParseError("not valid JSON; remove the trailing comma", before.count("\n") + 1)
+    comma = text.rfind(",", 0, error.pos + 1)  # Python points at the bracket, or from 3.13 at the comma
+    trailing = regex(r",\s*[}\]]").match(text, comma)
+    if trailing and error.pos < trailing.end():
+        return ParseError("not valid JSON; remove the trailing comma", text.count("\n", 0, comma) + 1)
     advice = "look there for a trailing comma, a comment, or an unescaped quote or backslash"
     return ParseError(f"not valid JSON at column {error.colno} ({error.msg}); {advice}", error.lineno)
 
