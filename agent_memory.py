@@ -2230,16 +2230,12 @@ def _is_own_name(value: str) -> bool:
 
 def _is_cued(match: re.Match[str]) -> bool:
     start, end = _value_span(match)
-    if _value(match).rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
+    value = match.string[start:end]
+    if value.rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
         return False
     # Of a provider that no rule names.
-    is_token = (
-        end - start > 18
-        and _value(match)[0].isalpha()
-        and not _value(match).isalnum()
-        and regex(PREFIXED_TOKEN).fullmatch(_value(match))
-    )
-    return is_cued(match.string, start, end, bool(is_token)) and not _is_own_name(_value(match))
+    is_token = len(value) > 18 and value[0].isalpha() and not value.isalnum() and regex(PREFIXED_TOKEN).fullmatch(value)
+    return is_cued(match.string, start, end, bool(is_token)) and not _is_own_name(value)
 
 
 def _is_cued_by_its_name(match: re.Match[str]) -> bool:
@@ -3911,15 +3907,18 @@ def confined_environment() -> dict[str, str]:
     return {**inherited, **GIT_ENVIRONMENT}
 
 
+def as_git_options(settings: Iterable[str]) -> list[str]:
+    return [part for setting in settings for part in ("-c", setting)]
+
+
 def start_git(
     program: str, arguments: Sequence[str], stdin: bytes, environment: Mapping[str, str], seconds: int
 ) -> GitResult:
     import subprocess
 
-    guards = [part for setting in GIT_GUARDS for part in ("-c", setting)]
     try:
         done = subprocess.run(
-            [program, "--no-pager", *guards, *arguments],
+            [program, "--no-pager", *as_git_options(GIT_GUARDS), *arguments],
             input=stdin,
             capture_output=True,
             env=environment,
@@ -3938,7 +3937,7 @@ def run_git(folder: str, *arguments: str, settings: Sequence[str] = (), stdin: b
     program = find_git(folder) if os.path.isdir(folder) else None
     if not program:
         return GitResult(NOT_RUN)
-    options = [part for setting in settings for part in ("-c", setting)]
+    options = as_git_options(settings)
     return start_git(program, ["-C", folder, *options, *arguments], stdin, confined_environment(), GIT_SECONDS)
 
 
@@ -4029,7 +4028,7 @@ class Remote:
         self.lock_seconds = lock_seconds
 
     def _try(self, *arguments: str, stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> GitResult:
-        options = [part for setting in SYNC_SETTINGS for part in ("-c", setting)]
+        options = as_git_options(SYNC_SETTINGS)
         place = ["-C", self.folder, "--git-dir=.", "--no-replace-objects"]
         environment = environment or {**confined_environment(), "GIT_DEFAULT_HASH": "sha1"}
         return start_git(self.program, [*place, *options, *arguments], stdin, environment, SYNC_SECONDS)
@@ -6631,6 +6630,7 @@ def _write_log(path: str, totals: Mapping[str, Reads]) -> None:
 
 WHOLE_NOTE = "note"
 ONE_VERSION = "version"
+TOMBSTONE = r"[0-9a-f]{32}"
 
 
 def fingerprints(kind: str, stored: Stored) -> set[str]:
@@ -6641,6 +6641,10 @@ def fingerprints(kind: str, stored: Stored) -> set[str]:
 def drawer_of(note_id: str) -> str:
     """A tombstone starts with this, so that only one note in 256 need be read to find what it is for."""
     return f"{crc32(note_id.encode()) % 256:02x}"
+
+
+def drawers_with(stones: Iterable[str]) -> set[str]:
+    return {stone[:2] for stone in stones}
 
 
 def tombstones_for(fingerprint: str) -> Iterator[str]:
@@ -6660,7 +6664,7 @@ class Tombstones:
         self._path = workspace.path("forgotten")
 
     def read(self) -> frozenset[str]:
-        return frozenset(regex(r"[0-9a-f]{32}").findall(read_text(self._path)))
+        return frozenset(regex(TOMBSTONE).findall(read_text(self._path)))
 
     def add(self, stones: Iterable[str]) -> None:
         write_atomically(self._path, "".join(f"{stone}\n" for stone in sorted(self.read().union(stones))).encode())
@@ -7756,6 +7760,10 @@ class Baseline:
         row = self._db.execute("SELECT data FROM content WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
+    def note(self, note_id: str, redact: Redactor) -> Stored | None:
+        data = self.content(note_id)
+        return None if data is None else stored_from(data, PERSONAL, self.files[note_id].path, redact)
+
     def put(self, file: Synced, data: bytes | None = None) -> None:
         self.files[file.key] = file
         self._db.execute("REPLACE INTO synced VALUES (?, ?, ?, ?, ?)", file)
@@ -8207,8 +8215,8 @@ class Library:
         if not os.path.isdir(self.workspace.path("sync")):
             return []
         with contextlib.closing(Baseline(self.workspace)) as baseline:
-            files = [(file.path, baseline.content(key)) for key, file in baseline.files.items() if is_id(key)]
-        return [stored_from(data, PERSONAL, path, self.redact) for path, data in files if data is not None]
+            notes = [baseline.note(key, self.redact) for key in baseline.files if is_id(key)]
+        return list(filter(None, notes))
 
     def leftovers(self) -> list[str]:
         """Temporary files of writers that died. Only meaningful under the lock."""
@@ -15733,11 +15741,13 @@ class SectionedPage:
         body = as_body("\n".join(self._lines[section.start : section.end]))
         if section == self._sections[0]:
             body = "\n\n".join(filter(None, [with_lead(self._page, labels, body), _other_frontmatter(self._document)]))
+        title = f"{page_name}: {trail}" if trail else self._title
+        whole_folder = [f"{self._folder}/**"] if self._folder else []
         return {
             "type": kind.type if kind == ADR else FOREIGN_TYPES.get(labels.sort, kind.type),
-            "title": shorten(f"{page_name}: {trail}" if trail else self._title, 2 * TITLE_LENGTH),
+            "title": shorten(title, 2 * TITLE_LENGTH),
             "body": body,
-            "paths": list(labels.globs or ([f"{self._folder}/**"] if self._folder else [])),
+            "paths": list(labels.globs or whole_folder),
         }
 
 
@@ -16612,6 +16622,7 @@ CARGO = {
     "progress": rf"progress/{PLAIN_NAME}/progress-{PLAIN_NAME}\.md",
     "reads": r"reads/[0-9a-f]{8}\.log",
 }
+ANY_CARGO = "|".join(f"(?P<{kind}>{shape})" for kind, shape in CARGO.items())
 NOT_ON_WINDOWS = rf'(?i)[<>:"|?*]|[ .]/|~\d|/(?:{WINDOWS_DEVICES})[./]'
 HOLDS_CREDENTIAL = "it holds what looks like a credential; `doctor` says more, and it travels once that is taken out"
 
@@ -16624,8 +16635,7 @@ class Parcel(NamedTuple):
 
 
 def cargo_kind(path: str) -> str | None:
-    pattern = "|".join(f"(?P<{kind}>{shape})" for kind, shape in CARGO.items())
-    match = regex(pattern).fullmatch(path) if path.isprintable() and "\ufffd" not in path else None
+    match = regex(ANY_CARGO).fullmatch(path) if path.isprintable() and "\ufffd" not in path else None
     return match.lastgroup if match else None
 
 
@@ -16746,7 +16756,7 @@ def read_ledger(data: bytes) -> Ledger:
         str(given.get("store") or ""),
         frozenset(filter(str.isalnum, strings_in(given.get("lineage")))),
         origins if isinstance(origins, dict) else {},
-        frozenset(filter(regex(r"[0-9a-f]{32}").fullmatch, strings_in(given.get("tombstones")))),
+        frozenset(filter(regex(TOMBSTONE).fullmatch, strings_in(given.get("tombstones")))),
         as_places(given.get("places")),
     )
 
@@ -16829,7 +16839,7 @@ MOST_DELETED_BY_HAND = 10
 def wanted_paths(exchange: Exchange) -> list[str]:
     """The remote's files that are not as last synced, and those that a new tombstone may concern."""
     blobs, ledger = exchange.theirs.blobs, exchange.theirs.ledger
-    drawers = {stone[:2] for stone in exchange.tombstones ^ ledger.tombstones}
+    drawers = drawers_with(exchange.tombstones ^ ledger.tombstones)
     known = {
         path
         for key, path, blob, origin, _ in exchange.baseline.files.values()
@@ -16921,7 +16931,7 @@ def _victims(
 def bury_there(exchange: Exchange) -> None:
     known = exchange.tombstones | exchange.theirs.ledger.tombstones
     acting = known - exchange.theirs.ledger.tombstones
-    drawers = {stone[:2] for stone in acting}
+    drawers = drawers_with(acting)
     ids_by_path = {stored.path: note_id for note_id, stored in exchange.their_notes.items()}
     paths_by_id: dict[str, list[str]] = {}
     for path in exchange.theirs.blobs if acting else ():
@@ -16955,10 +16965,7 @@ def _own_versions(exchange: Exchange, note_id: str, file: SourceFile | None) -> 
 
 
 def last_synced(exchange: Exchange, note_id: str) -> Stored | None:
-    data = exchange.baseline.content(note_id)
-    if data is None:
-        return None
-    return stored_from(data, PERSONAL, exchange.baseline.files[note_id].path, exchange.library.redact)
+    return exchange.baseline.note(note_id, exchange.library.redact)
 
 
 def bury_here(exchange: Exchange) -> None:
@@ -16967,7 +16974,7 @@ def bury_here(exchange: Exchange) -> None:
     if not acting:
         return
     library, notes = exchange.library, exchange.hold.notes()
-    drawers = {stone[:2] for stone in acting}
+    drawers = drawers_with(acting)
     note_ids, paths = [], []
     for note_id in unique([*notes, *library.history.ids(), *filter(is_id, exchange.baseline.files)]):
         if drawer_of(note_id) in drawers:
