@@ -1556,8 +1556,9 @@ PHRASE = 1  # plum-otter-lantern
 CHOSEN = 2  # walnut42
 HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly what it seems
 HEX = 4  # any other long hexadecimal number
-GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
-NEVER = 6  # more than any value
+GENERATED = 5  # random in part or in one case, as many ids are
+TOKEN = 6  # random throughout or after a prefix, or a password with letters of both cases, digits and signs
+NEVER = 7  # more than any value
 
 # The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
 FOLLOWERS = (
@@ -1568,19 +1569,27 @@ FOLLOWERS = (
 ).split()
 MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
+SHORTEST_TOKEN = 11
+JOINING_SIGNS = "_-./+=@"  # as in ids, paths and Base64
+NAME_WORD = r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+"
 LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
 NUMBERED_TERM = (
     r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
     r"|ipv|http|pkcs|fido|win|python)\d{1,5}"
 )
+NAME_WITH_TERM = NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+"
 TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
+PREFIXED_TOKEN = (  # of a provider that no rule names
+    r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
+    r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-][\w-]{16,}"  # as short as ids are
+)
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
     r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])"  # a template's slot
     r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
-    r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]"  # a reference to a store of secrets
+    r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@[\w.]+\("  # a reference to a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"  # a flag, a version, a validation rule
 )
@@ -1605,7 +1614,7 @@ def is_stand_in(value: str) -> bool:
 
 def name_words(text: str) -> list[str]:
     """`dbPassword_RO` as db, password and ro."""
-    return regex(r"[^\W\d_]+").findall(regex(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])").sub(" ", text).lower())
+    return list(map(str.lower, regex(NAME_WORD).findall(text)))
 
 
 def _has_both_cases(text: str) -> bool:
@@ -1647,7 +1656,9 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
     digits = sum(map(str.isdigit, value))
     if digits and regex(r"[!@#$%^&*?]").search(value):
         is_member = digits == 1 and regex(r"\w+[#$][A-Za-z][\w$]*").fullmatch(value)  # as `Order#total2`
-        return GENERATED if len(value) >= 8 and _has_both_cases(value) and not is_member else CHOSEN
+        if len(value) < 8 or not _has_both_cases(value) or is_member:
+            return CHOSEN
+        return TOKEN if len(value) >= SHORTEST_TOKEN else GENERATED
     if len(value) >= 10 and _has_both_cases(value) and regex(r"[a-z][03][a-z]{2}").search(value):
         return GENERATED  # a digit for a letter, as in Upl0ad
     if len(runs) == 1:
@@ -1659,7 +1670,9 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
 
 
 def look_of(value: str) -> int:
-    value = value[:JUDGED_CHARACTERS]
+    value = value[:JUDGED_CHARACTERS].removesuffix("?")
+    if value[:1] == value[-1:] == "*":  # as Markdown stresses a word
+        value = value.strip("*")
     if "%" in value:
         value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
     return _look_of_form(value.translate(LIKE_DIGITS))
@@ -1667,20 +1680,28 @@ def look_of(value: str) -> int:
 
 @functools.lru_cache(5000)
 def _look_of_form(value: str) -> int:
-    if len(value) < 6 or " " in value or not value.isascii() or is_stand_in(value):
+    look = _look_of_parts(value) if len(value) >= 6 and " " not in value and value.isascii() else NAME
+    if look == NAME or is_stand_in(value):
         return NAME
-    if regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
+    return TOKEN if look >= HASH and regex(PREFIXED_TOKEN).fullmatch(value) else look
+
+
+def _look_of_parts(value: str) -> int:
+    if value.count("-") >= 4 and regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
         return HASH
     runs = regex(r"[A-Za-z0-9]+").findall(value)
     is_file_or_host = regex(r"\.[a-z]{1,5}$").search(value)
-    if not runs or is_file_or_host or regex(NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+").fullmatch(value):
+    if not runs or is_file_or_host or regex(NAME_WITH_TERM).fullmatch(value):
         return NAME
     parts = [run for run in runs if len(run) * 3 > len(value)]
     if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
         parts.append("".join(runs))
-    elif _has_both_cases(value) and len(value) >= 12:  # random signs cut it anywhere
+    elif len(runs) > 1 and len(value) >= 12 and _has_both_cases(value):  # random signs cut it anywhere
         parts.append(value)
-    return max(map(_look_of_run, parts), default=NAME) or _look_of_password(value, runs)
+    look = max(map(_look_of_run, parts), default=NAME)
+    if look == GENERATED and len(value) >= SHORTEST_TOKEN and _has_both_cases(value):
+        return TOKEN if set(value).isdisjoint(JOINING_SIGNS) else look
+    return look or _look_of_password(value, runs)
 
 
 def without_generated(text: str) -> str:
@@ -1708,11 +1729,14 @@ LEAST_LOOK = {
     CREDENTIAL: (CHOSEN, HASH, HEX),
     VAGUE: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
-    NO_CUE: (NEVER, NEVER, NEVER),
+    NO_CUE: (TOKEN, TOKEN, TOKEN),
 }
 REACH = 100  # characters
 EARLIER_LINES = 4
 TABLE_REACH = 3000
+ROLE = (
+    r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # after a value, as in `use it as the password`
+)
 
 PASSWORD_ENDINGS = tuple(
     "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
@@ -1753,7 +1777,7 @@ PLACE_WORDS = frozenset(
 )
 # Keys and tokens that are no credentials. The first kind may look generated.
 PUBLIC_KINDS = frozenset("public pub publishable site page cursor continuation idempotency cache".split())
-PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash".split())
+PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash gpg pgp recv".split())
 
 
 class Demands(NamedTuple):
@@ -1787,31 +1811,6 @@ def _words_of_piece(piece: str) -> tuple[str, ...]:
     """Of text without a space. A placeholder's kind is no cue, and random text only spells one by chance."""
     no_words = r"(?<=<redacted):[^>]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
     return tuple(name_words(regex(no_words).sub(" ", piece)))
-
-
-@functools.lru_cache(5000)
-def _holds_cue(piece: str) -> bool:
-    if piece.isalnum() and piece[-1].isdigit() and piece.islower():  # spares most numbered names the parse
-        return bool(cue_strength("", piece.rstrip("0123456789")))
-    is_flag = regex(r"-[A-Za-z](?:\W|$)|/[a-z]:|-p").match(piece)  # as `-p`, which often takes a password
-    return bool(is_flag) or any(cue_strength("", word) for word in _words_of_piece(piece))
-
-
-@functools.lru_cache(1)  # each of its values asks
-def _cued_places(text: str) -> bytearray:
-    """1 for each character within reach of a cue, or in a list or a table whose first line names a credential."""
-    places = bytearray(len(text) + REACH)
-    lowered = f" {text.lower()}"
-    if lowered.isascii() and not any(sign in lowered for sign in (" -", " /", *CUE_ENDINGS, *CUE_WORDS)):
-        return places
-    pieces = regex(r"(?<!\S)(?:[-/]\S+|\S*?(?:[g-zG-Z]|[^\0-~])\S*)").finditer(text)  # no mere number is a cue
-    stretches = [(piece.start() - REACH // 2, piece.end() + REACH) for piece in pieces if _holds_cue(piece[0])]
-    for block in regex(r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+").finditer(text):
-        if demands_of(f"{block[1]} here:").enough < GENERATED:
-            stretches.append(block.span())
-    for start, end in stretches:
-        places[max(start, 0) : end] = b"\1" * (end - max(start, 0))
-    return places
 
 
 def _least_look_after(word: str, sparing_all: Collection[str], sparing_hashes: Collection[str]) -> int:
@@ -1861,6 +1860,8 @@ def _within_reach(text: str, start: int) -> str:
 
 def lead_of(text: str, start: int, near: str) -> str:
     """A value's line up to it, and earlier ones until one has a word. In a table, its column's heading too."""
+    if parameter := near.endswith("=") and regex(r"[?&]([\w-]{1,40}=)$").search(near[-42:]):
+        return parameter[1]  # a URL's other parts say nothing of it
     *lines, lead = near.split("\n")
     if lead.rstrip(" `*").endswith("|"):
         return f"{lead} {_column_heading(text, start)}:"
@@ -1871,22 +1872,37 @@ def lead_of(text: str, start: int, near: str) -> str:
     return lead
 
 
-def is_cued(text: str, start: int, end: int, is_token: bool = False) -> bool:
-    """Whether a value looks as much like a secret as what stands around it demands. A token's prefix is a cue too."""
-    places = _cued_places(text)
-    look = look_of(text[start:end]) if is_token or places[start] or places[end] else NAME
+def _is_amid_ids(before: str) -> bool:
+    """In a URL or a block of Base64, where generated text is the rule."""
+    piece = ["", *before.rsplit(maxsplit=1)][-1]
+    return len(piece) >= 60 or (before.endswith(piece) and ("://" in piece or "?" in piece))
+
+
+@functools.lru_cache(1)  # each of its values asks
+def _cued_places(text: str) -> bytearray:
+    """1 for each character that a cue may reach. It only saves time, as most values are far from any."""
+    places = bytearray(len(text))
+    cues = {word for word in set(regex(NAME_WORD).findall(text)) if cue_strength("", word.lower())}
+    reach = TABLE_REACH if "|" in text else REACH
+    for word in regex(NAME_WORD).finditer(text) if cues else ():
+        if word[0] in cues:
+            start, end = max(word.start() - REACH, 0), word.end() + reach
+            places[start:end] = b"\1" * (end - start)
+    return places
+
+
+def is_cued(text: str, start: int, end: int) -> bool:
+    """Whether a value looks as much like a secret as what stands around it demands."""
+    if end - start < SHORTEST_TOKEN and not _cued_places(text)[start]:
+        return False
+    look = look_of(text[start:end])
     if look == NAME:
         return False
     before = _within_reach(text, start)
-    after = text[end : end + REACH // 2].partition("\n")[0].partition(". ")[0]
-    # A URL is full of generated values, so there only a value's own name counts.
-    parameter = before.endswith("=") and regex(r"[?&]([\w-]{1,40}=)$").search(before[-42:])
-    enough, least = demands_of(parameter[1] if parameter else lead_of(text, start, before))
-    if regex(r"""["'`]? (?:as|is) (?:the|our|my|your|its) """).match(after):  # `use VALUE as the password`
-        enough = min(enough, demands_of(f"{after}:").enough)
-    if not parameter:
-        enough = min(enough, HASH if is_token else GENERATED)
-    return look >= max(enough, least)
+    enough, least = demands_of(lead_of(text, start, before))
+    if role := regex(ROLE).match(text, end):
+        enough = min(enough, demands_of(f"{role[0]}:").enough)
+    return look >= max(enough, least) and (enough < TOKEN or not _is_amid_ids(before))
 
 
 # ==================================================================================================
@@ -1920,11 +1936,7 @@ RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
 RUN = (
     rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![\d./-]+(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
-    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
-)
-PREFIXED_TOKEN = (
-    r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
-    r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-][\w-]{16,}"  # as short as ids are
+    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
 )
 
 
@@ -2233,9 +2245,7 @@ def _is_cued(match: re.Match[str]) -> bool:
     value = match.string[start:end]
     if value.rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
         return False
-    # Of a provider that no rule names.
-    is_token = len(value) > 18 and value[0].isalpha() and not value.isalnum() and regex(PREFIXED_TOKEN).fullmatch(value)
-    return is_cued(match.string, start, end, bool(is_token)) and not _is_own_name(value)
+    return is_cued(match.string, start, end) and not _is_own_name(value)
 
 
 def _is_cued_by_its_name(match: re.Match[str]) -> bool:
