@@ -1570,7 +1570,7 @@ FOLLOWERS = (
 MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
 SHORTEST_TOKEN = 11
-JOINING_SIGNS = "_-./+=@"  # as in ids, paths and Base64
+JOINING_SIGNS = frozenset("_-./+=@")  # as in ids, paths and Base64
 NAME_WORD = r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+"
 LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
 NUMBERED_TERM = (
@@ -1581,7 +1581,8 @@ NAME_WITH_TERM = NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+"
 TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
 PREFIXED_TOKEN = (  # of a provider that no rule names
     r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
-    r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-][\w-]{16,}"  # as short as ids are
+    r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-]"
+    r"(?=\w{16}|[\w-]*[A-Z])[\w-]{16,}"  # as short as ids are, but not a pod's name
 )
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
@@ -1591,7 +1592,8 @@ STAND_IN = (
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@[\w.]+\("  # a reference to a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
-    r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$|required\|"  # a flag, a version, a validation rule
+    r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
+    r"|required\||\w*yyyy"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
 FILE_ENDINGS = frozenset(
@@ -1628,20 +1630,22 @@ def _is_wordlike(letters: str) -> bool:
     return odd_pairs <= len(letters) // 5
 
 
-def _is_random(run: str) -> bool:
-    """It keeps switching between cases and digits, and little of it reads as words."""
-    if len(regex(r"(?=[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9])").findall(run)) < 2:
-        return False
-    words = filter(
-        _is_wordlike, regex(r"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}|[A-Z]{4,}(?![a-z])|To|Of|By|I[dns]").findall(run)
-    )
-    return sum(map(len, words)) < sum(map(str.isalnum, run)) * MOST_IN_WORDS
+def _randomness(run: str) -> int:
+    """Random text keeps switching between cases and digits, and little of it reads as words."""
+    switches = len(regex(r"(?=[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9])").findall(run))
+    if switches < 2:
+        return NAME
+    words = regex(r"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}|[A-Z]{4,}(?![a-z])|To|Of|By|I[dns]").findall(run)
+    in_words = sum(map(len, filter(_is_wordlike, words)))
+    if in_words >= sum(map(str.isalnum, run)) * MOST_IN_WORDS:
+        return NAME
+    return TOKEN if switches > in_words else GENERATED  # the second takes in a few names, such as XmlJsonWriter
 
 
 def _look_of_run(run: str) -> int:
     digits = run.lower().removeprefix("0x")
     if digits.strip("0123456789abcdef"):
-        return GENERATED if len(run) >= 10 and _is_random(run) else NAME
+        return _randomness(run) if len(run) >= 10 else NAME
     if len(digits) < 20:  # a short commit hash, an address in memory
         return NAME
     return HASH if len(digits) in (40, 64) else HEX
@@ -1649,9 +1653,8 @@ def _look_of_run(run: str) -> int:
 
 def _look_of_password(value: str, runs: Sequence[str]) -> int:
     """For a value that no program seems to have made."""
-    is_constant = value.isupper() and "_" in value
     is_dotted = "." in value and not regex(r"[a-z]{3,}(?:\.[a-z]{3,}){3,}").fullmatch(value)
-    if is_constant or is_dotted or regex(TERM).fullmatch(runs[0]) or regex(r"^[-+]|/|^[\W\d]*$").search(value):
+    if is_dotted or regex(TERM).fullmatch(runs[0]) or regex(r"^[-+]|/|^[\W\d]*$").search(value):
         return NAME
     digits = sum(map(str.isdigit, value))
     if digits and regex(r"[!@#$%^&*?]").search(value):
@@ -1699,8 +1702,8 @@ def _look_of_parts(value: str) -> int:
     elif len(runs) > 1 and len(value) >= 12 and _has_both_cases(value):  # random signs cut it anywhere
         parts.append(value)
     look = max(map(_look_of_run, parts), default=NAME)
-    if look == GENERATED and len(value) >= SHORTEST_TOKEN and _has_both_cases(value):
-        return TOKEN if set(value).isdisjoint(JOINING_SIGNS) else look
+    if len(value) < SHORTEST_TOKEN or not _has_both_cases(value) or not JOINING_SIGNS.isdisjoint(value):
+        look = min(look, GENERATED)
     return look or _look_of_password(value, runs)
 
 
@@ -1715,6 +1718,7 @@ def without_generated(text: str) -> str:
 # Formats: Cues
 # ==================================================================================================
 # How surely a word means a credential, and how near it stands, say how much a value must look like a secret.
+# Within reach of any cue a generated value goes, and a TOKEN goes anywhere, unless a word says that it is public.
 
 NO_CUE = 0
 LOGIN = 1  # credentials are often near
@@ -1729,11 +1733,13 @@ LEAST_LOOK = {
     CREDENTIAL: (CHOSEN, HASH, HEX),
     VAGUE: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
-    NO_CUE: (TOKEN, TOKEN, TOKEN),
+    NO_CUE: (NEVER, NEVER, NEVER),
 }
 REACH = 100  # characters
 EARLIER_LINES = 4
 TABLE_REACH = 3000
+# A placeholder's kind is no cue, and random text only spells one by chance.
+NO_WORDS = r"(?<=<redacted):[^>\s]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
 ROLE = (
     r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # after a value, as in `use it as the password`
 )
@@ -1808,9 +1814,8 @@ def cue_strength(before: str, word: str) -> int:
 
 @functools.lru_cache(5000)
 def _words_of_piece(piece: str) -> tuple[str, ...]:
-    """Of text without a space. A placeholder's kind is no cue, and random text only spells one by chance."""
-    no_words = r"(?<=<redacted):[^>]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
-    return tuple(name_words(regex(no_words).sub(" ", piece)))
+    """Of text without a space."""
+    return tuple(name_words(regex(NO_WORDS).sub(" ", piece)))
 
 
 def _least_look_after(word: str, sparing_all: Collection[str], sparing_hashes: Collection[str]) -> int:
@@ -1880,29 +1885,36 @@ def _is_amid_ids(before: str) -> bool:
 
 @functools.lru_cache(1)  # each of its values asks
 def _cued_places(text: str) -> bytearray:
-    """1 for each character that a cue may reach. It only saves time, as most values are far from any."""
+    """1 for each character within reach of a cue, or in a list or a table whose first line names a credential."""
+    worded = regex(NO_WORDS).sub(lambda match: " " * len(match[0]), text)
+    cues = {word for word in set(regex(NAME_WORD).findall(worded)) if cue_strength("", word.lower())}
     places = bytearray(len(text))
-    cues = {word for word in set(regex(NAME_WORD).findall(text)) if cue_strength("", word.lower())}
-    reach = TABLE_REACH if "|" in text else REACH
-    for word in regex(NAME_WORD).finditer(text) if cues else ():
-        if word[0] in cues:
-            start, end = max(word.start() - REACH, 0), word.end() + reach
-            places[start:end] = b"\1" * (end - start)
+    if not cues:
+        return places
+    words = regex(NAME_WORD).finditer(worded)
+    stretches = [(max(word.start() - REACH // 2, 0), word.end() + REACH) for word in words if word[0] in cues]
+    for block in regex(r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+").finditer(text):
+        if demands_of(f"{block[1]} here:").enough < GENERATED:
+            stretches.append(block.span())
+    for start, end in stretches:
+        places[start:end] = b"\1" * (end - start)
     return places
 
 
 def is_cued(text: str, start: int, end: int) -> bool:
     """Whether a value looks as much like a secret as what stands around it demands."""
-    if end - start < SHORTEST_TOKEN and not _cued_places(text)[start]:
-        return False
-    look = look_of(text[start:end])
-    if look == NAME:
+    places = _cued_places(text)
+    has_cue = places[start] or places[end - 1]
+    look = look_of(text[start:end]) if has_cue or end - start >= SHORTEST_TOKEN else NAME
+    if look == NAME or not (has_cue or look == TOKEN):
         return False
     before = _within_reach(text, start)
     enough, least = demands_of(lead_of(text, start, before))
     if role := regex(ROLE).match(text, end):
         enough = min(enough, demands_of(f"{role[0]}:").enough)
-    return look >= max(enough, least) and (enough < TOKEN or not _is_amid_ids(before))
+    if not _is_amid_ids(before):
+        enough = min(enough, GENERATED)
+    return look >= max(enough, least)
 
 
 # ==================================================================================================
@@ -2237,7 +2249,7 @@ def _is_own_name(value: str) -> bool:
     """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
     if look_of(value) >= HASH:
         return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS | PUBLIC_KINDS and not value.isalnum()
-    return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
+    return _names_a_credential(value, LOGIN)
 
 
 def _is_cued(match: re.Match[str]) -> bool:

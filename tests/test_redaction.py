@@ -358,6 +358,13 @@ ORDINARY_NAMES = rows(r"""
     The public key is ‹b43›=
     Log in to watch https://video.example.com/watch?v=‹a11›
     | key | commit |⏎|---|---|⏎| auth | ‹h40› |
+    PUBLIC_KEY=‹b43›=
+    gpg --recv-keys ‹h40›
+    https://docs.example.com/page;ref=‹a24›
+    -----BEGIN CERTIFICATE-----⏎‹a64›⏎‹a64›⏎‹a20›⏎-----END CERTIFICATE-----
+    The order is ‹u26›, on api-‹l10›-‹l5›
+    Add *OptimizedS3AMagicCommitter*, or was it S3ObjectStore?
+    Web3modalProvider runs on WindowsServer2019, with XmlJsonWriter, SHA256withRSA and yyyyMMddHHmmss
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
@@ -401,6 +408,7 @@ ORDINARY_CODE = rows(r"""
     $password: String!
     { authToken: token }
     DB_PASSWORD=op://prod/db/password
+    ClientSecret=@Microsoft.KeyVault(VaultName=shop;SecretName=oidc)
     imagePullSecret: registry
     password?: string
     accessToken: AccessToken
@@ -481,6 +489,9 @@ ORDINARY_PROSE = rows(r"""
     The password is hashed with bcrypt.
     The password is argon2id-hashed.
     The password is base64-encoded.
+    The password is salted-and-hashed.
+    The password is "config.password" in the code.
+    --api-key overrides the environment
     The token is valid for 3600 seconds.
     The token is SHA-256 hashed, and the secret is 256-bit.
     The API key is stored in 1Password.
@@ -586,6 +597,16 @@ class Secrets(Table):
     def test_a_random_value_goes_near_a_login(self):
         self.assert_only_values_go((place, made_up("‹a20›", seed)) for place in RANDOM_VALUE for seed in range(5))
         self.assert_untouched(place.replace("§", value) for place in RANDOM_VALUE for value in ("walnut", "‹h7›"))
+
+    def test_a_value_that_is_random_throughout_needs_no_cue(self):
+        places = ("masterauth §", "db:5432:orders:app:§", 'sign(claims, "§")', "Use § for now.", "§", "7z x a.7z -p§")
+        values = ["Winter" + "2031!", *(made_up("‹a20›", seed) for seed in range(5))]
+        self.assert_only_values_go((place, value) for place in places for value in values)
+
+    def test_a_value_like_a_hash_goes_once_it_is_said_to_be_the_credential(self):
+        places = ("The API key for staging is §", "API key (staging): §")
+        self.assert_only_values_go((place, made_up("‹h40›")) for place in places)
+        self.assert_untouched(["The API key check broke with ‹h40›"])
 
     def test_a_token_of_an_unknown_provider_goes_by_its_prefix_and_length(self):
         shapes = ("zorb_‹a32›", "zb_live_‹a20›", "zorb-v2-‹a40›", "ZRB_‹h32›")
