@@ -1684,7 +1684,7 @@ def look_of(value: str) -> int:
 @functools.lru_cache(5000)
 def _look_of_form(value: str) -> int:
     look = _look_of_parts(value) if len(value) >= 6 and " " not in value and value.isascii() else NAME
-    if look == NAME or is_stand_in(value):
+    if look == NAME or is_stand_in(value) or regex(NAME_WITH_TERM).fullmatch(value):
         return NAME
     return TOKEN if look >= HASH and regex(PREFIXED_TOKEN).fullmatch(value) else look
 
@@ -1694,7 +1694,7 @@ def _look_of_parts(value: str) -> int:
         return HASH
     runs = regex(r"[A-Za-z0-9]+").findall(value)
     is_file_or_host = regex(r"\.[a-z]{1,5}$").search(value)
-    if not runs or is_file_or_host or regex(NAME_WITH_TERM).fullmatch(value):
+    if not runs or is_file_or_host:
         return NAME
     parts = [run for run in runs if len(run) * 3 > len(value)]
     if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
@@ -1704,7 +1704,13 @@ def _look_of_parts(value: str) -> int:
     look = max(map(_look_of_run, parts), default=NAME)
     if len(value) < SHORTEST_TOKEN or not _has_both_cases(value) or not JOINING_SIGNS.isdisjoint(value):
         look = min(look, GENERATED)
-    return look or _look_of_password(value, runs)
+    return look if look or value.isalpha() else _look_of_password(value, runs)
+
+
+def looks_like_token(value: str) -> bool:
+    """The first two tests spare most ids and hashes the full one."""
+    has_capital_or_prefix = len(value) >= SHORTEST_TOKEN and regex(r"[A-Z]|[_.-]\w{16}").search(value)
+    return bool(has_capital_or_prefix) and look_of(value) == TOKEN
 
 
 def without_generated(text: str) -> str:
@@ -1905,8 +1911,8 @@ def is_cued(text: str, start: int, end: int) -> bool:
     """Whether a value looks as much like a secret as what stands around it demands."""
     places = _cued_places(text)
     has_cue = places[start] or places[end - 1]
-    look = look_of(text[start:end]) if has_cue or end - start >= SHORTEST_TOKEN else NAME
-    if look == NAME or not (has_cue or look == TOKEN):
+    value = text[start:end]
+    if not (look_of(value) > NAME if has_cue else looks_like_token(value)):
         return False
     before = _within_reach(text, start)
     enough, least = demands_of(lead_of(text, start, before))
@@ -1914,7 +1920,7 @@ def is_cued(text: str, start: int, end: int) -> bool:
         enough = min(enough, demands_of(f"{role[0]}:").enough)
     if not _is_amid_ids(before):
         enough = min(enough, GENERATED)
-    return look >= max(enough, least)
+    return look_of(value) >= max(enough, least)
 
 
 # ==================================================================================================
