@@ -1396,7 +1396,8 @@ def yaml_scalar(value: object) -> str:
     is_plain = regex(r"[A-Za-z][A-Za-z0-9 _./-]*").fullmatch(value)
     if is_plain and value[-1] != " " and value.lower() not in YAML_KEYWORDS:
         return value
-    return "".join(map(_escaped, to_json(value)))
+    quoted = to_json(value)
+    return quoted if quoted.isprintable() else "".join(map(_escaped, quoted))
 
 
 def _escaped(char: str) -> str:
@@ -1948,11 +1949,11 @@ NAME_END = (
 )
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 NAME_HINTS = "pass pwd psk secret token key"
-# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside. It ends before
-# `@host` or `&name=`.
+# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no number
+# or time. It ends before `@host` or `&name=`.
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
 RUN = (
-    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![\d./-]+(?!{RUN_CHARACTER}))"
+    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![\d./TZ-]+(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
     r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
 )
