@@ -30,10 +30,11 @@ class SayingWhatWent(Case):
         self.assertIn("redaction made the two the same", " ".join(warnings))
 
     def test_no_id_or_title_is_made_from_a_generated_value(self):
-        (entry,) = self.ok("remember", f"Staging wants {VALUE} today")["written"]
+        doubtful = "0123456789abcdef" * 2  # with no cue near, it stays in the body
+        (entry,) = self.ok("remember", f"Staging wants {doubtful} today")["written"]
         saved = self.node(entry["id"])
         self.assertEqual((saved["id"], saved["title"]), ("staging-wants-today", "Staging wants … today"))
-        self.assertIn(VALUE, saved["body"])
+        self.assertIn(doubtful, saved["body"])
 
 
 class KeepAddresses(Case):
