@@ -1557,8 +1557,8 @@ PHRASE = 1  # plum-otter-lantern
 CHOSEN = 2  # walnut42
 HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly what it seems
 HEX = 4  # any other long hexadecimal number
-GENERATED = 5  # random in part or in one case, as many ids are
-TOKEN = 6  # random throughout or after a prefix, or a password with letters of both cases, digits and signs
+GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
+TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or after a prefix
 NEVER = 7  # more than any value
 
 # The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
@@ -1570,9 +1570,10 @@ FOLLOWERS = (
 ).split()
 MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
-SHORTEST_TOKEN = 11
+SHORTEST_TOKEN = 14  # shorter names may look as random, such as STM32F407VGTx
+BASE64_LINE = 60  # characters, at least
 JOINING_SIGNS = frozenset("_-./+=@")  # as in ids, paths and Base64
-NAME_WORD = r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+"
+NAME_WORD = r"[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"
 LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
 NUMBERED_TERM = (
     r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
@@ -1591,10 +1592,10 @@ STAND_IN = (
     r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
-    r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@[\w.]+\("  # a reference to a store of secrets
+    r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@\w+\.\w+\(\w+="  # in a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
-    r"|required\||\w*yyyy"  # a validation rule, a date's format
+    r"|required\||(?=.*yyyy)[yMdHhmsSTZ_./:-]+$"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
 FILE_ENDINGS = frozenset(
@@ -1662,7 +1663,7 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
         is_member = digits == 1 and regex(r"\w+[#$][A-Za-z][\w$]*").fullmatch(value)  # as `Order#total2`
         if len(value) < 8 or not _has_both_cases(value) or is_member:
             return CHOSEN
-        return TOKEN if len(value) >= SHORTEST_TOKEN else GENERATED
+        return TOKEN if regex(r"[A-Z][a-z]+\d{3,4}[!@#$%*]").fullmatch(value) else GENERATED
     if len(value) >= 10 and _has_both_cases(value) and regex(r"[a-z][03][a-z]{2}").search(value):
         return GENERATED  # a digit for a letter, as in Upl0ad
     if len(runs) == 1:
@@ -1674,9 +1675,9 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
 
 
 def look_of(value: str) -> int:
-    value = value[:JUDGED_CHARACTERS].removesuffix("?")
-    if value[:1] == value[-1:] == "*":  # as Markdown stresses a word
-        value = value.strip("*")
+    value = value[:JUDGED_CHARACTERS]
+    if len(value) >= SHORTEST_TOKEN:
+        value = value.strip("*?")  # as Markdown and questions put them beside a name
     if "%" in value:
         value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
     return _look_of_form(value.translate(LIKE_DIGITS))
@@ -1703,15 +1704,13 @@ def _look_of_parts(value: str) -> int:
     elif len(runs) > 1 and len(value) >= 12 and _has_both_cases(value):  # random signs cut it anywhere
         parts.append(value)
     look = max(map(_look_of_run, parts), default=NAME)
-    if len(value) < SHORTEST_TOKEN or not _has_both_cases(value) or not JOINING_SIGNS.isdisjoint(value):
+    if (
+        not SHORTEST_TOKEN <= len(value) < BASE64_LINE
+        or not _has_both_cases(value)
+        or not JOINING_SIGNS.isdisjoint(value)
+    ):
         look = min(look, GENERATED)
     return look if look or value.isalpha() else _look_of_password(value, runs)
-
-
-def looks_like_token(value: str) -> bool:
-    """The first two tests spare most ids and hashes the full one."""
-    has_capital_or_prefix = len(value) >= SHORTEST_TOKEN and regex(r"[A-Z]|[_.-]\w{16}").search(value)
-    return bool(has_capital_or_prefix) and look_of(value) == TOKEN
 
 
 def without_generated(text: str) -> str:
@@ -1725,7 +1724,6 @@ def without_generated(text: str) -> str:
 # Formats: Cues
 # ==================================================================================================
 # How surely a word means a credential, and how near it stands, say how much a value must look like a secret.
-# Within reach of any cue a generated value goes, and a TOKEN goes anywhere, unless a word says that it is public.
 
 NO_CUE = 0
 LOGIN = 1  # credentials are often near
@@ -1745,6 +1743,7 @@ LEAST_LOOK = {
 REACH = 100  # characters
 EARLIER_LINES = 4
 TABLE_REACH = 3000
+LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
 # A placeholder's kind is no cue, and random text only spells one by chance.
 NO_WORDS = r"(?<=<redacted):[^>\s]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
 ROLE = (
@@ -1790,7 +1789,7 @@ PLACE_WORDS = frozenset(
 )
 # Keys and tokens that are no credentials. The first kind may look generated.
 PUBLIC_KINDS = frozenset("public pub publishable site page cursor continuation idempotency cache".split())
-PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash gpg pgp recv".split())
+PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash recv".split())
 
 
 class Demands(NamedTuple):
@@ -1887,41 +1886,55 @@ def lead_of(text: str, start: int, near: str) -> str:
 def _is_amid_ids(before: str) -> bool:
     """In a URL or a block of Base64, where generated text is the rule."""
     piece = ["", *before.rsplit(maxsplit=1)][-1]
-    return len(piece) >= 60 or (before.endswith(piece) and ("://" in piece or "?" in piece))
+    if before.endswith(piece):
+        unquoted = piece.rpartition('"')[2]
+        return "://" in unquoted or "?" in unquoted
+    return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
 
 
 @functools.lru_cache(1)  # each of its values asks
 def _cued_places(text: str) -> bytearray:
-    """1 for each character within reach of a cue, or in a list or a table whose first line names a credential."""
+    """1 for each character within reach of a cue, in a list under a credential's name, or given to a flag like `-p`."""
     worded = regex(NO_WORDS).sub(lambda match: " " * len(match[0]), text)
     cues = {word for word in set(regex(NAME_WORD).findall(worded)) if cue_strength("", word.lower())}
-    places = bytearray(len(text))
-    if not cues:
-        return places
-    words = regex(NAME_WORD).finditer(worded)
+    words = regex(NAME_WORD).finditer(worded) if cues else ()
     stretches = [(max(word.start() - REACH // 2, 0), word.end() + REACH) for word in words if word[0] in cues]
-    for block in regex(r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+").finditer(text):
+    for block in regex(LABELLED_LIST).finditer(text) if cues else ():
         if demands_of(f"{block[1]} here:").enough < GENERATED:
             stretches.append(block.span())
+    if " -" in text:
+        stretches += [argument.span() for argument in regex(r" -[A-Za-z] ?[^\s-]\S*").finditer(text)]
+    places = bytearray(len(text))
     for start, end in stretches:
         places[start:end] = b"\1" * (end - start)
     return places
 
 
-def is_cued(text: str, start: int, end: int) -> bool:
+def _is_lone_token(text: str, start: int, end: int) -> bool:
+    """With no cue near, any sign that a value is public spares it."""
+    value = text[start:end]
+    if len(value) < 8 or not regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value) or look_of(value) < TOKEN:
+        return False
+    before = _within_reach(text, start)
+    lead = lead_of(text, start, before)
+    return not (_is_amid_ids(before) or demands_of(lead).least or PUBLIC_WORDS.intersection(name_words(lead)))
+
+
+def is_secret_here(text: str, start: int, end: int) -> bool:
     """Whether a value looks as much like a secret as what stands around it demands."""
     places = _cued_places(text)
-    has_cue = places[start] or places[end - 1]
-    value = text[start:end]
-    if not (look_of(value) > NAME if has_cue else looks_like_token(value)):
+    if not places[start] and not places[end - 1]:
+        return _is_lone_token(text, start, end)
+    look = look_of(text[start:end])
+    if look == NAME:
         return False
     before = _within_reach(text, start)
     enough, least = demands_of(lead_of(text, start, before))
     if role := regex(ROLE).match(text, end):
         enough = min(enough, demands_of(f"{role[0]}:").enough)
     if not _is_amid_ids(before):
-        enough = min(enough, GENERATED)
-    return look_of(value) >= max(enough, least)
+        enough = min(enough, GENERATED)  # which any cue within reach takes
+    return look >= max(enough, least)
 
 
 # ==================================================================================================
@@ -2256,32 +2269,32 @@ def _is_own_name(value: str) -> bool:
     """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
     if look_of(value) >= HASH:
         return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS | PUBLIC_KINDS and not value.isalnum()
-    return _names_a_credential(value, LOGIN)
+    return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
 
 
-def _is_cued(match: re.Match[str]) -> bool:
+def _is_secret_run(match: re.Match[str]) -> bool:
     start, end = _value_span(match)
     value = match.string[start:end]
     if value.rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
         return False
-    return is_cued(match.string, start, end) and not _is_own_name(value)
+    return is_secret_here(match.string, start, end) and not _is_own_name(value)
 
 
-def _is_cued_by_its_name(match: re.Match[str]) -> bool:
+def _is_secret_by_its_name(match: re.Match[str]) -> bool:
     name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
-    return bool(name and demands_of(name[0]).enough <= HASH and _is_no_name(match) and _is_cued(match))
+    return bool(name and demands_of(name[0]).enough <= HASH and _is_no_name(match) and _is_secret_run(match))
 
 
 def _when_no_name(check: Check | None) -> Check:
     return lambda match: _is_no_name(match) and (check is None or check(match))
 
 
-CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", RUN, _is_cued))
+CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", RUN, _is_secret_run))
 # Scrubbing a file cannot be undone, so it takes only these. What else the others find is masked in output.
 SURE_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,
     *((kind, hints, pattern, _when_no_name(check)) for kind, hints, pattern, check in SLOT_RULES),
-    ("secret", f"{NAME_HINTS} credential", RUN, _is_cued_by_its_name),
+    ("secret", f"{NAME_HINTS} credential", RUN, _is_secret_by_its_name),
 )
 
 

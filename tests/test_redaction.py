@@ -1,6 +1,7 @@
 """What redaction replaces and what it leaves. Every secret here is random and made at run time."""
 
 import base64
+import itertools
 import random
 import re
 import string
@@ -230,6 +231,8 @@ CHOSEN_VALUE = rows(r"""
     : ${DB_PASSWORD:-§}
     Use § as the password.
     Mot de passe : §
+    CONTRASEÑA=§
+    Lösenord: §
     """)
 GENERATED_VALUE = rows(r"""
     Authorization: Bearer §
@@ -282,7 +285,11 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
     *(("--password §", value) for value in ("princess", "1234")),
     *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
-    ("password: §", "MyPassword1"),
+    *(("password: §", value) for value in ("MyPassword1", "Heyyyy2024!")),
+    ('password: "§"', "@dmin(2024)"),
+    ("Login: password §", "Abc12?"),
+    ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
+    ('{"url":"https://example.com","x":"§"}', made_up("zorb_‹a40›")),
     ("§", "xoxb-" + "123456789012-123456789012-abcdefghijklmnopqrstuvwx"),
     *((place, "x") for place in ("apiKey: §", "--password §", "curl -u a:§", "AccountKey=§")),
 ]
@@ -364,6 +371,11 @@ ORDINARY_NAMES = rows(r"""
     -----BEGIN CERTIFICATE-----⏎‹a64›⏎‹a64›⏎‹a20›⏎-----END CERTIFICATE-----
     The order is ‹u26›, on api-‹l10›-‹l5›
     Add *OptimizedS3AMagicCommitter*, or was it S3ObjectStore?
+    Wait timeoutMs*2 or maxRetries*1000 if (!isV2Enabled), for [^a-zA-Z0-9_] in $S3BucketName
+    Use **S3Uploader first** in UsePythonVersion@0 (TypeScript#41234). We moved to PostgreSQL16!
+    STM32F407VGTx and R8G8B8A8Unorm
+    The id of the folder is ‹a20›
+    image main_‹h40›
     Web3modalProvider runs on WindowsServer2019, with XmlJsonWriter, SHA256withRSA and yyyyMMddHHmmss
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
@@ -489,6 +501,7 @@ ORDINARY_PROSE = rows(r"""
     The password is hashed with bcrypt.
     The password is argon2id-hashed.
     The password is base64-encoded.
+    The password is hashed with sha256sum
     The password is salted-and-hashed.
     The password is "config.password" in the code.
     --api-key overrides the environment
@@ -679,9 +692,14 @@ class Properties(unittest.TestCase):
             self.assertEqual(redact(once), once, text)
 
     def test_a_long_list_under_one_label_is_scanned_to_its_end(self):
-        for joint in ("\n", " ", ", ", " | "):
-            once = redact("Passwords:" + "".join(joint + made_up("‹a14›", seed) for seed in range(300)))
+        for joint, shape in itertools.product(("\n", " ", ", ", " | "), ("‹a14›", "‹a64›", "zorb_‹a70›")):
+            once = redact("Passwords:" + "".join(joint + made_up(shape, seed) for seed in range(300)))
             self.assertEqual((redact(once), "<redacted:" in once), (once, True))
+
+    def test_a_block_of_base64_stays_whole(self):
+        for size in range(2700, 2757):
+            text = "Fixture:\n" + base64.encodebytes((b"The quick brown fox jumps over a dog. " * 80)[:size]).decode()
+            self.assertEqual(redact(text), text)
 
     def test_a_label_reaches_the_end_of_its_list_or_table(self):
         values = [made_up("‹a32›", seed) for seed in range(200)]
