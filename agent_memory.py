@@ -1884,11 +1884,11 @@ def lead_of(text: str, start: int, near: str) -> str:
 
 
 def _is_amid_ids(before: str) -> bool:
-    """In a URL or a block of Base64, where generated text is the rule."""
+    """In a URL, a Windows path or a block of Base64, where generated text is the rule."""
     piece = ["", *before.rsplit(maxsplit=1)][-1]
     if before.endswith(piece):
         unquoted = piece.rpartition('"')[2]
-        return "://" in unquoted or "?" in unquoted
+        return any(sign in unquoted for sign in ("://", "?", ":\\"))
     return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
 
 

@@ -374,6 +374,7 @@ ORDINARY_NAMES = rows(r"""
     Wait timeoutMs*2 or maxRetries*1000 if (!isV2Enabled), for [^a-zA-Z0-9_] in $S3BucketName
     Use **S3Uploader first** in UsePythonVersion@0 (TypeScript#41234). We moved to PostgreSQL16!
     STM32F407VGTx and R8G8B8A8Unorm
+    Z:\tmp\tmpb4h7wii6\Code\User\prompts is missing
     The id of the folder is ‹a20›
     image main_‹h40›
     Web3modalProvider runs on WindowsServer2019, with XmlJsonWriter, SHA256withRSA and yyyyMMddHHmmss
