@@ -13,7 +13,7 @@ TYPES = ("constraint", "decision", "convention", "system", "fact")
 LINKS = ("depends-on", "applies-to", "contradicts", "evidence-for")
 # Text that YAML, Markdown or git would take for something else.
 PIECES = [
-    *"no yes null ~ true off y N .inf .NaN 007 0x1f 0o17 1e3 1_000 1.10 12:30 2026-12-25 2026-12-25T09:00:00Z".split(),
+    *"no yes null ~ true off y N .inf .NaN 007 0x1F 0o17 1e3 1_000 1.10 12:30 2026-12-25 2026-12-25T09:00:00Z".split(),
     *"- -- --- ... : :: # #2 ? ! !!str & &a * *a | |- > >- % ` ``` = << [ ] { } , ' '' \" \\ \\n \\u12 $& \\1".split(),
     *"cache queue Café Đà Nẵng миграция 连接池 キャッシュ 한국어 שלום 🎉 e\u0301 <b> <<<<<<< >>>>>>>".split(),
     *["a: b", "a #b", "- a", "[a, b]", "{a: b}", "C:\\new\\table", "a  b", "a\tb", "a\xa0b", "a\u200db", "a\ufeffb"],
