@@ -1746,9 +1746,8 @@ TABLE_REACH = 3000
 LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
 # A placeholder's kind is no cue, and random text only spells one by chance.
 NO_WORDS = r"(?<=<redacted):[^>\s]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
-ROLE = (
-    r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # after a value, as in `use it as the password`
-)
+# What follows the value in `use VALUE as the password`.
+ROLE = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""
 
 PASSWORD_ENDINGS = tuple(
     "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
@@ -1892,16 +1891,24 @@ def _is_amid_ids(before: str) -> bool:
     return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
 
 
-@functools.lru_cache(1)  # each of its values asks
-def _cued_places(text: str) -> bytearray:
-    """1 for each character within reach of a cue, in a list under a credential's name, or given to a flag like `-p`."""
+def _reaches_of_cues(text: str) -> Iterator[tuple[int, int]]:
+    """The stretch around each cue, and each list under a credential's name."""
     worded = regex(NO_WORDS).sub(lambda match: " " * len(match[0]), text)
     cues = {word for word in set(regex(NAME_WORD).findall(worded)) if cue_strength("", word.lower())}
-    words = regex(NAME_WORD).finditer(worded) if cues else ()
-    stretches = [(max(word.start() - REACH // 2, 0), word.end() + REACH) for word in words if word[0] in cues]
-    for block in regex(LABELLED_LIST).finditer(text) if cues else ():
+    if not cues:
+        return
+    for word in regex(NAME_WORD).finditer(worded):
+        if word[0] in cues:
+            yield max(word.start() - REACH // 2, 0), word.end() + REACH
+    for block in regex(LABELLED_LIST).finditer(text):
         if demands_of(f"{block[1]} here:").enough < GENERATED:
-            stretches.append(block.span())
+            yield block.span()
+
+
+@functools.lru_cache(1)  # each of its values asks
+def _cued_places(text: str) -> bytearray:
+    """1 for each character that a cue reaches, or that is given to a flag such as `-p`."""
+    stretches = list(_reaches_of_cues(text))
     if " -" in text:
         stretches += [argument.span() for argument in regex(r" -[A-Za-z] ?[^\s-]\S*").finditer(text)]
     places = bytearray(len(text))
@@ -1913,7 +1920,8 @@ def _cued_places(text: str) -> bytearray:
 def _is_lone_token(text: str, start: int, end: int) -> bool:
     """With no cue near, any sign that a value is public spares it."""
     value = text[start:end]
-    if len(value) < 8 or not regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value) or look_of(value) < TOKEN:
+    is_worth_a_look = len(value) >= 8 and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
+    if not is_worth_a_look or look_of(value) < TOKEN:
         return False
     before = _within_reach(text, start)
     lead = lead_of(text, start, before)
