@@ -626,8 +626,11 @@ def is_share(path: str) -> bool:
 
 def is_inside(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies in it, once links are followed."""
-    path = os.path.normcase(os.path.realpath(path))
-    folder = os.path.normcase(os.path.realpath(folder))
+    return is_spelled_inside(os.path.realpath(path), os.path.realpath(folder))
+
+
+def is_spelled_inside(path: str, folder: str) -> bool:
+    path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
@@ -2638,9 +2641,7 @@ class Redactor:
             match = search(text, max(resume, match.start() + 1))
 
 
-@functools.cache
-def sure_credentials() -> Redactor:
-    return Redactor(SURE_RULES)
+sure_redactor = Redactor(SURE_RULES)
 
 
 def _is_in_placeholder(text: str, position: int) -> bool:
@@ -4618,7 +4619,7 @@ MAX_CITATIONS = 2000
 MAX_CITED_PATH = 300
 MAX_ALTERNATIVES = 64
 WORD_BREAKS = str.maketrans(dict.fromkeys("`'\"()<>,;*|=“”‘’", " "))
-CITED_LINES = r"(?a)(?::|#L)(\d{1,7})(?:[-–]L?(\d{1,7})|:\d+)?$"
+CITED_LINES = r"(?a)(?::|#L)(\d{1,7})(?:-L?(\d{1,7})|:\d+)?$"
 
 
 class Citation(NamedTuple):
@@ -4671,7 +4672,7 @@ def _punctuated_words(text: str) -> list[str]:
 
 def as_citation(word: str) -> Citation:
     word = word.replace("\\", "/").removeprefix("./")
-    lines = ("#" in word or ":" in word) and regex(CITED_LINES).search(word)
+    lines = ("#" in word or ":" in word) and regex(CITED_LINES).search(word.replace("–", "-"))
     if lines:
         first = int(lines[1])
         return Citation(word[: lines.start()], first, max(first, int(lines[2] or 0)))
@@ -4704,12 +4705,15 @@ def recited(text: str, places: Mapping[str, Citation]) -> str:
 
 
 def path_in(root: str, path: str) -> str | None:
-    """`path` relative to `root` with forward slashes, or None if it leads out of the working tree."""
+    """`path` with forward slashes from `root`, which has no links on its way. None if it leads out of that tree."""
     full = os.path.abspath(os.path.join(root, path))
     is_elsewhere = is_share(path) and not os.path.normcase(full).startswith(os.path.normcase(root))
-    if path.startswith("~") or is_elsewhere or not is_inside(full, root):
+    if path.startswith("~") or is_elsewhere:
         return None
-    relative = os.path.relpath(os.path.realpath(full), root).replace(os.sep, "/")
+    real = os.path.realpath(full)
+    if not is_spelled_inside(real, root):
+        return None
+    relative = os.path.relpath(real, root).replace(os.sep, "/")
     return None if ".git" in relative.lower().split("/") else relative
 
 
@@ -6501,7 +6505,7 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoR
     if file.has_stray_bytes():
         faults.append(("encoding", NOT_UTF8))
     credentials = sorted(found.keys() - ADDRESS_KINDS)
-    if credentials and scrubbed(raw, path, sure_credentials()) != raw:
+    if credentials and scrubbed(raw, path, sure_redactor) != raw:
         advice = RUN_FIX if root == PERSONAL else "take it out by hand"
         faults.append(("secret", f"holds a secret ({', '.join(credentials)}); {advice}"))
     elif credentials:
@@ -7903,7 +7907,6 @@ class Library:
         self.store_fault: OSError | None = None  # why only team notes can be written
         self._own_emails = OwnEmails(workspace, not is_rehearsal)
         self.redact = Redactor(SECRET_RULES, self._is_kept)
-        self.credentials = sure_credentials()
         self.lock = Lock(workspace.path(".lock"))
         self.history = History(workspace)
         self.tombstones = Tombstones(workspace)
@@ -8201,7 +8204,7 @@ class Library:
         return True
 
     def _keep_version(self, note_id: str, raw: bytes) -> None:
-        data = scrubbed(raw, version_path(note_id), self.credentials)
+        data = scrubbed(raw, version_path(note_id), sure_redactor)
         file = self.history.next_version(note_id, data)
         if file:
             self._disk.write_note(file, data)
@@ -8301,7 +8304,7 @@ class Library:
         for file, path in suspects.items():
             with contextlib.suppress(OSError, ParseError):
                 raw = self._disk.read(file)
-                clean = scrubbed(raw, path, self.credentials)
+                clean = scrubbed(raw, path, sure_redactor)
                 if clean != raw:
                     found[file] = clean
         return found
@@ -8318,7 +8321,7 @@ class Library:
         renamed = []
         for root, stamps in self._sweep().items():
             for path in stamps if root.is_ours else ():
-                clean = self.credentials(path)
+                clean = sure_redactor(path)
                 if clean != path:
                     name = regex(r"<redacted:[^>]*>").sub("redacted", clean).removesuffix(".md")
                     renamed.append(root.file(f"{name}-{short_hash(path, 6)}.md"))
@@ -10408,6 +10411,7 @@ def left_out_lines(reply: NotesReply, remedy: str) -> list[str]:
 # The digest is the recall skill's description, which agents see in every chat. It is made of
 # indexed text, which is already masked, and never of a team note or a borrowed one, which may be a stranger's.
 
+DIGEST_OPENING = "Long-term memory: "
 DIGEST_ENDING = (
     "Use before working out how a system works, why a choice was made, or which conventions and constraints apply."
 )
@@ -10448,7 +10452,7 @@ def make_digest(session: Session) -> str:
     if session.workspace.is_default and _is_seen_in_engagements(session.workspace):
         repos, topics = [], []
     while True:
-        parts = [f"Long-term memory: {notes}, {constraints}."]
+        parts = [f"{DIGEST_OPENING}{notes}, {constraints}."]
         if repos:
             parts.append(f"Repositories: {', '.join(repos)}.")
         if topics:
@@ -10465,6 +10469,14 @@ def with_description(file: Verbatim, description: str) -> Verbatim:
     if not split_document(file.readable()).entries:
         raise ParseError("there is no frontmatter to hold a description; add one")
     return with_entries(file, {"description": yaml_lines("description", description)})
+
+
+def _has_nearly(file: Verbatim, digest: str) -> bool:
+    """Whether its description differs at most in the number of notes, and by one in a hundred."""
+    number, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
+    count = int(number)
+    near = [f"{DIGEST_OPENING}{each} {rest}" for each in range(count - count // 100, count + count // 100 + 1)]
+    return split_document(file.readable()).values(["description"]).get("description") in near
 
 
 class DigestFiles(NamedTuple):
@@ -10521,13 +10533,13 @@ def save_digest_files(workspace: Workspace, files: DigestFiles, warnings: list[s
         rewrite_file(workspace.path("config.json"), to_json(workspace.config, 2) + "\n")
 
 
-def refresh_digest(session: Session, paths: Sequence[str]) -> DigestReply:
+def refresh_digest(session: Session, paths: Sequence[str], is_exact: bool = True) -> DigestReply:
     digest = make_digest(session)
     skipped = []
     for path in paths:
         try:
             old = verbatim(read_bytes(user_path(path)))
-            new = with_description(old, digest)
+            new = with_description(old, digest) if is_exact or not _has_nearly(old, digest) else old
             if new != old and not session.library.is_rehearsal:
                 replace_content(user_path(path), new.to_bytes())
         except (OSError, ParseError) as error:
@@ -10545,10 +10557,11 @@ def refresh_digest(session: Session, paths: Sequence[str]) -> DigestReply:
 
 
 def refresh_installed_digest(session: Session) -> None:
+    """After any change. One note more among hundreds is not worth writing each host's file again."""
     paths = digest_paths(session.workspace)
     if paths:
         with contextlib.suppress(OSError, AgentMemoryError), session.library.lock.held(0):
-            refresh_digest(session, paths)
+            refresh_digest(session, paths, is_exact=False)
 
 
 def pin_engagement(session: Session) -> None:
@@ -12780,7 +12793,7 @@ class Erasure:
 
     def _text_of(self, note: Note) -> tuple[str, str]:
         """Title and body as history would keep them."""
-        return self.library.credentials(note.title), self.library.credentials(note.body)
+        return sure_redactor(note.title), sure_redactor(note.body)
 
     def _add_text(self, stored: Stored) -> None:
         """Masked too, as a version that came from the index is."""
@@ -13323,7 +13336,7 @@ def write_handoff(session: Session, from_json: object) -> HandoffReply:
     path = threads.file(handoff.id)
     old = threads.read(handoff.id) if os.path.exists(path) else None
     head = _handoff_head(handoff, old, checkout, session.redact)
-    threads.save(handoff.id, join_document(head, _handoff_body(handoff, checkout)), session.library.credentials)
+    threads.save(handoff.id, join_document(head, _handoff_body(handoff, checkout)), sure_redactor)
     if old and old["repos"] and checkout.repository and not threads.is_of(old["repos"][:1], checkout):
         session.warnings.append(
             f"{handoff.id} was last written in another repository, {old['repos'][0]['name']}, and now goes on here. "
@@ -16698,7 +16711,7 @@ def version_owner(path: str) -> str | None:
 def holds_credential(parcel: Parcel, scan: Redactor) -> bool:
     """A note is scanned as the values it holds, as YAML may have folded or escaped one."""
     owner = version_owner(parcel.path)
-    if sure_credentials().find(parcel.path):
+    if sure_redactor.find(parcel.path):
         return True
     text = parcel.data.decode("latin-1")
     with contextlib.suppress(ParseError):
@@ -17109,7 +17122,7 @@ def _merge_note(exchange: Exchange, base: Stored | None, ours: Stored, theirs: S
     )
     note, is_conflict = reconciled(base.note if base else None, winner.note, loser.note)
     if is_conflict:
-        lost = version_hash(scrubbed(as_version(loser), version_path(note_id), library.credentials))
+        lost = version_hash(scrubbed(as_version(loser), version_path(note_id), sure_redactor))
         note = note._replace(sync_conflicts=join_lists(note.sync_conflicts, (lost,)))
         exchange.report.conflicts.append(note_id)
     template = next((each for each in (theirs, ours) if each.note.foreign == note.foreign), winner)
@@ -17175,7 +17188,7 @@ def _keep_state(exchange: Exchange, parcel: Parcel) -> None:
     top, *_, name = parcel.path.split("/")
     thread = name.removesuffix(PREVIOUS_ENDING).removesuffix(".md")
     path = f"history/_{top}/{thread}/{version_hash(parcel.data)}.md"
-    exchange.library.receive_file(exchange.hold.file(path), exchange.library.credentials.file(parcel.data, {}))
+    exchange.library.receive_file(exchange.hold.file(path), sure_redactor.file(parcel.data, {}))
 
 
 def _merged_checkpoints(base: bytes, ours: bytes, theirs: bytes) -> bytes:
@@ -17868,6 +17881,7 @@ import os
 import sys
 
 gc.set_threshold(100000)  # a call is over before collecting would pay
+bytes(16 << 20)  # after freeing a block this large, glibc reuses memory instead of asking for new pages
 sys.path.append(os.path.dirname(os.path.abspath(__file__)))
 from agent_memory import main
 
@@ -19463,9 +19477,9 @@ def repair(session: Session) -> list[str]:
         remove_file(path)
         fixed.append(f"removed {path}")
     fixed += [f"scrubbed {path}" for path in library.scrub()]
-    for path, is_linked in _working_state_with_credentials(session.workspace, library.credentials).items():
+    for path, is_linked in _working_state_with_credentials(session.workspace, sure_redactor).items():
         if not is_linked:
-            replace_content(path, library.credentials.file(read_bytes(path), {}))
+            replace_content(path, sure_redactor.file(read_bytes(path), {}))
             fixed.append(f"scrubbed {path}")
     library.rebuild_index()
     write_routing(session)
@@ -19532,7 +19546,7 @@ def _other_doubts(library: Library) -> list[str]:
     folders = (library.history.folder, workspace.handoffs, workspace.path("checkpoints"), workspace.path("progress"))
     scan = Redactor(CREDENTIAL_RULES)
     texts = ((path, read_text(path)) for folder in folders for path in files_under(folder))
-    return [f"{path}: {MAY_HOLD_SECRET}" for path, text in texts if scan.find(library.credentials(text))]
+    return [f"{path}: {MAY_HOLD_SECRET}" for path, text in texts if scan.find(sure_redactor(text))]
 
 
 def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
@@ -19549,7 +19563,7 @@ def _note_checks(library: Library, progress: Progress) -> list[HealthCheck]:
     for path in library.files_to_scrub():
         if not any(fault.startswith(path) for fault in secrets):
             secrets.append(f"{path} holds a secret; {RUN_FIX}")
-    for path, is_linked in _working_state_with_credentials(library.workspace, library.credentials).items():
+    for path, is_linked in _working_state_with_credentials(library.workspace, sure_redactor).items():
         secrets.append(f"{path} holds a secret; {'take it out by hand' if is_linked else RUN_FIX}")
     return [
         check("notes", described("unreadable", "inaccessible", "value"), f"{total} readable"),

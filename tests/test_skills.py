@@ -113,6 +113,19 @@ class Digest(Installing):
             self.write(note(f"n-{number}", type="constraint" if number < 2 else "system"))
         self.assertIn("12 notes, 2 constraints", self.digest())
 
+    def test_among_hundreds_the_count_alone_may_lag_by_one_in_a_hundred(self):
+        self.write(*(note(f"n-{number}", importance=6) for number in range(200)))
+        for number, count in enumerate((200, 200, 203, 203)):
+            self.write(note(f"one-more-{number}"))
+            self.assertIn(f" {count} notes, 0 constraints", self.digest())
+        self.write(note("rule", type="constraint"))
+        self.assertIn(" 205 notes, 1 constraint", self.digest())
+        self.ok("forget", "n-0", "--yes")
+        self.assertNotIn("Title of n-0;", self.digest())
+        self.write(note("last"))
+        self.ok("index")
+        self.assertIn(" 205 notes", self.digest())
+
     def test_it_follows_every_kind_of_change(self):
         exported = put(self.cwd / "export.json", json.dumps({"nodes": [note("imported")]}))
         thread = {"id": "t", "title": "Temporary thread", "next_action": "Go", "nodes": [note("durable")]}
