@@ -1576,7 +1576,7 @@ JUDGED_CHARACTERS = 200
 SHORTEST_TOKEN = 14  # shorter names may look as random, such as STM32F407VGTx
 BASE64_LINE = 60  # characters, at least
 JOINING_SIGNS = frozenset("_-./+=@")  # as in ids, paths and Base64
-NAME_WORD = r"[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"
+NAME_WORD = r"([^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*)"
 LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
 NUMBERED_TERM = (
     r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
@@ -1677,6 +1677,7 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
     return PHRASE if is_phrase and value[0].isalpha() and not value.isupper() else NAME
 
 
+@functools.lru_cache(100)  # several checks ask
 def look_of(value: str) -> int:
     value = value[:JUDGED_CHARACTERS]
     if len(value) >= SHORTEST_TOKEN:
@@ -1806,11 +1807,15 @@ def _owner(before: str, word: str, ending: str) -> str:
     return word.removesuffix(ending) or before if word.endswith(ending) else ""
 
 
-@functools.lru_cache(5000)
 def cue_strength(before: str, word: str) -> int:
     """Of a word, given the one before it."""
     if word.isascii() and not word.endswith(CUE_ENDINGS):
         return CUE_WORDS.get(word, NO_CUE)
+    return _strength_by_ending(before, word)
+
+
+@functools.lru_cache(5000)
+def _strength_by_ending(before: str, word: str) -> int:
     if word.endswith(PASSWORD_ENDINGS) or any(each in word for each in UNSPACED_PASSWORDS):
         return PASSWORD
     if any(_owner(before, word, ending) in PASS_OF for ending in ("pass", "pwd", "pw")):
@@ -1867,7 +1872,8 @@ def _within_reach(text: str, start: int) -> str:
     """Without the end of a word or of a placeholder, which could read as a cue."""
     near = text[max(start - REACH, 0) : start]
     if start > REACH:
-        near = regex(r"^[\w:-]{0,40}").sub("", near, count=1)
+        cut_word = regex(r"[\w:-]{1,40}").match(near)
+        return near[cut_word.end() :] if cut_word else near
     return near
 
 
@@ -1897,12 +1903,13 @@ def _is_amid_ids(before: str) -> bool:
 def _reaches_of_cues(text: str) -> Iterator[tuple[int, int]]:
     """The stretch around each cue, and each list under a credential's name."""
     worded = regex(NO_WORDS).sub(lambda match: " " * len(match[0]), text)
-    cues = {word for word in set(regex(NAME_WORD).findall(worded)) if cue_strength("", word.lower())}
+    pieces = regex(NAME_WORD).split(worded)  # every second one is a word
+    cues = {word for word in set(pieces[1::2]) if cue_strength("", word.lower())}
     if not cues:
         return
-    for word in regex(NAME_WORD).finditer(worded):
-        if word[0] in cues:
-            yield max(word.start() - REACH // 2, 0), word.end() + REACH
+    for piece, end in zip(pieces, itertools.accumulate(map(len, pieces))):
+        if piece in cues:
+            yield max(end - len(piece) - REACH // 2, 0), end + REACH
     for block in regex(LABELLED_LIST).finditer(text):
         if demands_of(f"{block[1]} here:").enough < GENERATED:
             yield block.span()
@@ -2279,7 +2286,8 @@ SLOT_RULES: tuple[Rule, ...] = (
 def _is_own_name(value: str) -> bool:
     """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
     if look_of(value) >= HASH:
-        return regex(r"[^a-z]").split(value, maxsplit=1)[0] in PUBLIC_WORDS | PUBLIC_KINDS and not value.isalnum()
+        prefix = regex(r"[a-z]+").match(value)
+        return bool(prefix and (prefix[0] in PUBLIC_WORDS or prefix[0] in PUBLIC_KINDS)) and not value.isalnum()
     return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
 
 
@@ -2325,6 +2333,9 @@ PUBLIC_HOST = (
     r"|(?:(?:kubernetes\.default\.|kube-dns\.kube-system\.)?svc\.)?cluster\.local"
 )
 PUBLIC_EMAIL = r"(?:git|no-?reply|do-?not-?reply)@.*|.*[@.]example\.(?:com|net|org)"
+VERSION_LABEL = (
+    r"(?:version|release|build|firmware|section|clause|sdk|oracle(?: client| database)?|v(?<!\wv)(?:er)?|==|>=)\W{0,4}$"
+)
 PRIVATE_ZONES = ("internal", "intranet", "corp", "lan", "local", "localdomain")
 PACKAGE_ROOTS = ("com", "org", "net", "io", "java", "javax", "jdk", "sun", "android", "kotlin", "scala", "self", "this")
 CODE_OBJECTS = frozenset(
@@ -2335,14 +2346,13 @@ CODE_OBJECTS = frozenset(
 
 
 def _is_address(match: re.Match[str]) -> bool:
-    label = r"(?i)(?:version|release|build|firmware|section|clause|sdk|oracle(?: client| database)?|\bver|\bv|==|>=)"
-    is_version = regex(label + r"\W{0,4}$").search(_before(match, 20))
-    return all(int(part) < 256 for part in match[0].split(".")) and not is_version
+    is_version = regex(VERSION_LABEL).search(_before(match, 20).lower())
+    return max(map(int, match[0].split("."))) < 256 and not is_version
 
 
 def _is_private_ip(match: re.Match[str]) -> bool:
-    with_range = match[0] + regex(r"[^/\d]").split(_after(match, 4))[0]
-    return _is_address(match) and PUBLIC_NUMBERS.isdisjoint([match[0], with_range])
+    size = regex(r"/\d+").match(match.string, match.end())
+    return _is_address(match) and PUBLIC_NUMBERS.isdisjoint([match[0], match[0] + (size[0] if size else "")])
 
 
 def _is_internal_host(match: re.Match[str]) -> bool:
@@ -2581,9 +2591,11 @@ class Redactor:
 
     def find(self, text: str) -> list[Finding]:
         """Each value, in order. Overlaps merge under the earliest rule."""
-        spans = sorted(span for number in self._hinted(text) for span in self._spans(number, text))
+        first_rules: dict[tuple[int, int], int] = {}  # by start and end
+        for number in sorted(self._hinted(text)):
+            first_rules.update(dict.fromkeys(self._spans(self.rules[number], text, first_rules), number))
         merged: list[tuple[int, int, int]] = []
-        for start, end, number in spans:
+        for (start, end), number in sorted(first_rules.items()):
             if merged and start < merged[-1][1]:
                 start, earlier_end, earlier_number = merged.pop()
                 end = max(end, earlier_end)
@@ -2624,18 +2636,19 @@ class Redactor:
             self._plain_words.update(words.difference(hinting))
         return {number for hint in found for number in self._rules_by_hint[hint]}
 
-    def _spans(self, number: int, text: str) -> Iterator[tuple[int, int, int]]:
-        """Start, end and `number` for each value that one rule finds."""
-        _, _, pattern, check = self.rules[number]
+    def _spans(self, rule: Rule, text: str, found: Collection[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        """Start and end of each value that a rule finds, other than those `found` already."""
+        _, _, pattern, check = rule
         search = regex("(?a)" + pattern).search  # ASCII, so a token next to Chinese text has a boundary
         match = search(text)
+        has_placeholders = bool(match) and is_redacted(text)
         while match:
             start, end = _value_span(match)
             resume = end
-            if _is_in_placeholder(text, start):
+            if has_placeholders and _is_in_placeholder(text, start):
                 pass
-            elif start < end and (check is None or check(match)):
-                yield start, end, number
+            elif start < end and (start, end) not in found and (check is None or check(match)):
+                yield start, end
             elif match.lastgroup not in (None, "run") and end - start < 200:
                 resume = start  # what is not a secret may contain one, as in `token=f(password="x")`
             match = search(text, max(resume, match.start() + 1))
@@ -8576,10 +8589,10 @@ def words_of(text: str) -> list[str]:
 
 @functools.lru_cache(10000)
 def _words_in(chunk: str) -> list[str]:
-    words = []
+    words: list[str] = []
     for word in [chunk] if chunk.isascii() else _split_scripts(chunk):
-        words += [word, *_parts_of(word)]
-    return [word.lower() for word in words]
+        words += map(str.lower, [word, *_parts_of(word)])
+    return words
 
 
 def _parts_of(word: str) -> list[str]:
@@ -8818,7 +8831,7 @@ def searchable(note: Note) -> Searchable:
     if not table:
         return words
     head = [word for word in words.head.split() if word not in STOP_WORDS]
-    body = [word for word in words.body.split() if word not in STOP_WORDS][:MAX_MEANT_WORDS]
+    body = list(itertools.islice((word for word in words.body.split() if word not in STOP_WORDS), MAX_MEANT_WORDS))
     count = min(max(round(len(body) / PASSAGE_WORDS), 1), MAX_PASSAGES)
     passages = [table.sum(body[len(body) * at // count : len(body) * (at + 1) // count]) for at in range(count)]
     heading = unit(table.sum(head))

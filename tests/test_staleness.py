@@ -37,6 +37,7 @@ class Anchors(InRepository):
             "`src\\a.py:40-55`": ("src/a.py", 40),
             "[here](./src/a.py#L7)": ("src/a.py", 7),
             "src/a.py:12:5": ("src/a.py", 12),
+            "src/a.py:14–16": ("src/a.py", 14),
             "见src/a.py:9。": ("src/a.py", 9),
             "Makefile:3": ("Makefile", 3),
             "`my docs/a b.md:2`": ("my docs/a b.md", 2),
