@@ -3234,19 +3234,25 @@ def id_from_name(name: str) -> str:
     return slug(name, MAX_ID - 10)
 
 
-def conflict_line(text: str) -> int:
-    """The line of an unresolved merge conflict, or 0. One in a code fence is an example."""
+def markers_line(text: str, even_fenced: bool = False) -> int:
+    """Where the markers of a merge conflict start, or 0. In a code fence they may be an example."""
     if "<<<<<<<" not in text:
         return 0
     lines = text.split("\n")
     outside = {at for at, _ in outside_fences(lines)}
     start = 0
     for number, line in enumerate(lines, 1):
-        if line[:8].rstrip() == "<<<<<<<" and number - 1 in outside:
+        if line[:8].rstrip() == "<<<<<<<" and (even_fenced or number - 1 in outside):
             start = start or number
         elif start and line.startswith(">>>>>>>"):
             return start
     return 0
+
+
+def conflict_line(text: str, even_fenced: bool = False) -> int:
+    """The same, unless the file has said by then that they are meant."""
+    line = markers_line(text, even_fenced)
+    return 0 if MARKERS_QUOTED in map(str.strip, text.split("\n", line)[:line]) else line
 
 
 def first_heading(body: str) -> str:
@@ -3282,7 +3288,7 @@ def _value_of(entry: Entry, asides: Asides) -> object:
 def parse_note(text: str, path: str) -> Parsed:
     """`path` is from the root's base, as in `notes/decision/a.md`. It supplies what the file leaves out."""
     conflict = conflict_line(text)
-    if conflict and MARKERS_QUOTED not in map(str.strip, text.split("\n", conflict)[:conflict]):
+    if conflict:
         raise ParseError("unresolved merge conflict; keep one side and delete the marker lines", conflict)
     document = split_document(text)
     ours: dict[str, Entry] = {}
@@ -3382,7 +3388,7 @@ def render_note(note: Note) -> bytes:
     lines = [line for field in FIELDS for line in _lines_of(field, note)]
     foreign = note.foreign.split("\n") if note.foreign else []
     text = join_document(lines + foreign, note.body)
-    if conflict_line(text):
+    if markers_line(text, even_fenced=note.team):
         text = join_document([*lines, MARKERS_QUOTED, *foreign], note.body)
     return text.encode()
 
@@ -3410,7 +3416,8 @@ def rewritten(raw: bytes, path: str, note: Note) -> bytes:
     file = with_entries(file, entries)
     if has_new_body:
         file = with_body(file, note.body)._replace(encoding="utf-8")
-        file = with_entries(file, {MARKERS_KEY: [MARKERS_QUOTED] if conflict_line(file.readable()) else []})
+        has_markers = markers_line(file.readable(), even_fenced=note.team)
+        file = with_entries(file, {MARKERS_KEY: [MARKERS_QUOTED] if has_markers else []})
     return file.to_bytes()
 
 
@@ -4679,7 +4686,7 @@ def _punctuated_words(text: str) -> list[str]:
         return []
     words = text.translate(WORD_BREAKS).split()
     if not text.isascii():  # Chinese and Japanese put no space around a path
-        words += regex(r"[!-~]+").findall(" ".join(words))
+        words += regex(r"(?:[!-~]|(?<=\d)–(?=L?\d))+").findall(" ".join(words))
     return [word.lstrip("[{").rstrip("]}.:!?") for word in words if not word.rstrip(".:!?").isalnum()]
 
 
@@ -6391,6 +6398,9 @@ class TeamFolders:
 
 RUN_FIX = "run `agent-memory doctor --fix`"
 MAY_HOLD_SECRET = "may hold a secret, which is masked when shown; if it is one, take it out by hand"
+FENCED_MARKERS = (
+    f"merge conflict markers in a code fence; keep one side, or add `{MARKERS_QUOTED}` to the frontmatter of an example"
+)
 NOT_UTF8 = "is not UTF-8, so it was read as cp1252 and may be garbled; save it as UTF-8"
 
 
@@ -6517,6 +6527,8 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoR
         shown = shown._replace(imported_hash=import_hash(shown))
     if file.has_stray_bytes():
         faults.append(("encoding", NOT_UTF8))
+    if owner and (line := conflict_line(file.readable(), even_fenced=True)):  # git merges these files
+        faults.append(("value", f"line {line}: {FENCED_MARKERS}"))
     credentials = sorted(found.keys() - ADDRESS_KINDS)
     if credentials and scrubbed(raw, path, sure_redactor) != raw:
         advice = RUN_FIX if root == PERSONAL else "take it out by hand"
@@ -13946,14 +13958,16 @@ def _filed_constraints(session: Session) -> Iterator[Note]:
 
 
 def hurried_context(session: Session, budget: int) -> Iterator[str]:
-    """Ever longer texts of constraints, for when `context` takes too long. It needs neither index nor history."""
-    lines = ["[Memory]", DATA_NOTICE, HURRIED_NOTICE]
-    room = Budget(budget - lines_size(lines))
+    """Ever better texts of constraints, for when `context` takes too long. It needs neither index nor history."""
+    opening = ["[Memory]", DATA_NOTICE, HURRIED_NOTICE]
+    ranks: dict[str, tuple[bool, int]] = {}  # as in `context`: the user's own first, then by importance
+    lines: list[str] = []
     for note in _filed_constraints(session):
-        lines.append(_memory_line(note, None, session.limits.snippet_chars))
-        if not room.take(lines_size(lines[-1:])):
-            return
-        yield "\n".join(lines)
+        line = _memory_line(note, None, session.limits.snippet_chars)
+        ranks[line] = note.team, -note.importance
+        lines = Budget(budget - lines_size(opening)).first(sorted([*lines, line], key=ranks.__getitem__), listed_size)
+        if line in lines:
+            yield "\n".join(opening + lines)
 
 
 def render_context(reply: ContextReply) -> list[str]:

@@ -123,3 +123,11 @@ class StartHook(Case):
         reply = self.cli("hook", stdin=event, prelude="\n".join(map(NEVER_ENDS.format, slow))).out
         lines = json.loads(reply)["hookSpecificOutput"]["additionalContext"].splitlines()
         self.assertCountEqual([line.split()[2].rstrip(":") for line in lines[3:]], ["anywhere", "ours", "teams"])
+
+    def test_of_more_constraints_than_fit_it_brings_the_most_important(self):
+        self.write(*(note(f"rule-{number}", type="constraint", importance=number + 1) for number in range(10)))
+        self.configure(contextBytes=500)
+        event = {"hook_event_name": "SessionStart", "cwd": str(self.cwd)}
+        reply = self.cli("hook", stdin=event, prelude=NEVER_ENDS.format("Library.open_index")).out
+        lines = json.loads(reply)["hookSpecificOutput"]["additionalContext"].splitlines()
+        self.assertEqual([line.split()[2] for line in lines[3:]], ["rule-9:", "rule-8:", "rule-7:", "rule-6:"])

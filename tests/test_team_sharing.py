@@ -194,6 +194,23 @@ class Branches(Team):
         )
         self.assertEqual(snapshot(self.mate.notes), before)
 
+    def test_a_conflict_inside_a_code_fence_is_named_and_an_example_of_one_is_not(self):
+        self.author.write({"id": "queue", "body": "Start it so:\n\n```sh\nworker --threads 1\n```"})
+        self.author.push()
+        self.mate.pull()
+        self.edit(self.author, "1", "2")
+        self.author.push()
+        self.edit(self.mate, "1", "3")
+        self.assertRaises(AssertionError, self.mate.pull)
+        reply = self.mate.ok("get", "queue")
+        self.assertRegex(reply["warnings"][0], r"queue\.md: line \d+: merge conflict markers in a code fence")
+        example = reply["nodes"][0]["body"]
+        self.assertEqual(self.author.write(note("queue", body=example))["warnings"], [])
+        self.assertEqual(
+            self.author.write(note("new", title="Markers", body=example + "\nMore", team=True))["failed"], []
+        )
+        self.assertEqual(self.author.ok("tree")["warnings"], [])
+
     def test_a_reversal_on_a_branch_changes_nothing_on_main_until_it_is_merged(self):
         self.author.git("checkout", "-qb", "streams")
         self.author.share(note("streams", supersedes="queue"))
