@@ -1680,7 +1680,8 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
 @functools.lru_cache(100)  # several checks ask
 def look_of(value: str) -> int:
     value = value[:JUDGED_CHARACTERS]
-    if len(value) >= SHORTEST_TOKEN:
+    ends_like_password = value[:1].isalpha() and value[-3:-1].isdigit()
+    if len(value) >= SHORTEST_TOKEN and not ends_like_password:
         value = value.strip("*?")  # as Markdown and questions put them beside a name
     if "%" in value:
         value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
@@ -1748,6 +1749,7 @@ REACH = 100  # characters
 EARLIER_LINES = 4
 TABLE_REACH = 3000
 LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
+FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
 # A placeholder's kind is no cue, and random text only spells one by chance.
 NO_WORDS = r"(?<=<redacted):[^>\s]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
 # What follows the value in `use VALUE as the password`.
@@ -1919,8 +1921,8 @@ def _reaches_of_cues(text: str) -> Iterator[tuple[int, int]]:
 def _cued_places(text: str) -> bytearray:
     """1 for each character that a cue reaches, or that is given to a flag such as `-p`."""
     stretches = list(_reaches_of_cues(text))
-    if " -" in text:
-        stretches += [argument.span() for argument in regex(r" -[A-Za-z] ?[^\s-]\S*").finditer(text)]
+    if " -" in text or " /" in text:
+        stretches += [argument.span() for argument in regex(FLAG_WITH_VALUE).finditer(text)]
     places = bytearray(len(text))
     for start, end in stretches:
         places[start:end] = b"\1" * (end - start)
@@ -1928,14 +1930,19 @@ def _cued_places(text: str) -> bytearray:
 
 
 def _is_lone_token(text: str, start: int, end: int) -> bool:
-    """With no cue near, any sign that a value is public spares it."""
+    """With no cue near, any sign that a value is public spares it. If it has a prefix, only its own name does."""
     value = text[start:end]
     is_worth_a_look = len(value) >= 8 and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
     if not is_worth_a_look or look_of(value) < TOKEN:
         return False
     before = _within_reach(text, start)
     lead = lead_of(text, start, before)
-    return not (_is_amid_ids(before) or demands_of(lead).least or PUBLIC_WORDS.intersection(name_words(lead)))
+    least = demands_of(lead).least
+    if _is_amid_ids(before) or least == NEVER:
+        return False
+    if _has_both_cases(value) and regex(PREFIXED_TOKEN).fullmatch(value):  # unlike a tag such as main_<commit>
+        return True
+    return not least and PUBLIC_WORDS.isdisjoint(name_words(lead))
 
 
 def is_secret_here(text: str, start: int, end: int) -> bool:
@@ -2140,9 +2147,9 @@ def _is_argument(match: re.Match[str]) -> bool:
 
 
 def _is_programs_password(match: re.Match[str]) -> bool:
-    """A `-p` far from the program's name may be another program's, unless a user or a host stands between."""
-    between = match.string[match.start() : _value_span(match)[0]]
-    is_login = len(between.split()) <= 3 or regex(r" --?[uUhHS]").search(between)
+    """A `-p` far from the program's name may be another program's, unless other flags stand between."""
+    between = regex(r"(['\"]).*?\1").sub("", match.string[match.start() : _value_span(match)[0]])
+    is_login = len(between.split()) <= 3 or between.count(" -") > 1
     is_same_command = not regex(r"&&|[;|`]").search(between)
     return _is_argument(match) and is_same_command and bool(is_login or _is_no_name(match))
 
@@ -3208,6 +3215,7 @@ GLOB_KEYS = ("paths", "globs", "applyto")
 LATER_KEYS = ("paths", "imported_from", "imported_as", "imported_hash", "sync_conflicts")
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
+MARKERS_FENCED = f"{MARKERS_KEY}: fenced"
 # As sync tools put it: `(conflict)`, `(conflicted copy)`, or the word beside a date. `(resolving conflicts)` is none.
 CONFLICT_COPY_MARK = (
     r"(?i) ?\((?:(?:case )?conflict(?:ed)?(?: \d+)?|[^()]*conflict(?:ed copy|[^()]*\d{4}-\d\d)[^()]*)\)"
@@ -3240,10 +3248,12 @@ def markers_line(text: str, even_fenced: bool = False) -> int:
         return 0
     lines = text.split("\n")
     outside = {at for at, _ in outside_fences(lines)}
+    is_ticked = False  # all that release 1.0.0 took for a fence, and what it opened must open
     start = 0
-    for number, line in enumerate(lines, 1):
-        if line[:8].rstrip() == "<<<<<<<" and (even_fenced or number - 1 in outside):
-            start = start or number
+    for at, line in enumerate(lines):
+        is_ticked ^= line.lstrip().startswith("```")
+        if line[:8].rstrip() == "<<<<<<<" and (even_fenced or (at in outside and not is_ticked)):
+            start = start or at + 1
         elif start and line.startswith(">>>>>>>"):
             return start
     return 0
@@ -3252,7 +3262,15 @@ def markers_line(text: str, even_fenced: bool = False) -> int:
 def conflict_line(text: str, even_fenced: bool = False) -> int:
     """The same, unless the file has said by then that they are meant."""
     line = markers_line(text, even_fenced)
-    return 0 if MARKERS_QUOTED in map(str.strip, text.split("\n", line)[:line]) else line
+    excuses = {MARKERS_QUOTED, MARKERS_FENCED} if even_fenced else {MARKERS_QUOTED}
+    return line if excuses.isdisjoint(map(str.strip, text.split("\n", line)[:line])) else 0
+
+
+def _markers_entry(text: str, names_fenced: bool) -> list[str]:
+    """What a file must say, so that markers in this text are not taken for a conflict."""
+    if markers_line(text):
+        return [MARKERS_QUOTED]
+    return [MARKERS_FENCED] if names_fenced and markers_line(text, even_fenced=True) else []
 
 
 def first_heading(body: str) -> str:
@@ -3388,8 +3406,8 @@ def render_note(note: Note) -> bytes:
     lines = [line for field in FIELDS for line in _lines_of(field, note)]
     foreign = note.foreign.split("\n") if note.foreign else []
     text = join_document(lines + foreign, note.body)
-    if markers_line(text, even_fenced=note.team):
-        text = join_document([*lines, MARKERS_QUOTED, *foreign], note.body)
+    if entry := _markers_entry(text, names_fenced=note.team):
+        text = join_document([*lines, *entry, *foreign], note.body)
     return text.encode()
 
 
@@ -3416,8 +3434,8 @@ def rewritten(raw: bytes, path: str, note: Note) -> bytes:
     file = with_entries(file, entries)
     if has_new_body:
         file = with_body(file, note.body)._replace(encoding="utf-8")
-        has_markers = markers_line(file.readable(), even_fenced=note.team)
-        file = with_entries(file, {MARKERS_KEY: [MARKERS_QUOTED] if has_markers else []})
+        names_fenced = note.team and not conflict_line(decode(raw), even_fenced=True)  # or a real one would be excused
+        file = with_entries(file, {MARKERS_KEY: _markers_entry(file.readable(), names_fenced)})
     return file.to_bytes()
 
 
@@ -6399,7 +6417,7 @@ class TeamFolders:
 RUN_FIX = "run `agent-memory doctor --fix`"
 MAY_HOLD_SECRET = "may hold a secret, which is masked when shown; if it is one, take it out by hand"
 FENCED_MARKERS = (
-    f"merge conflict markers in a code fence; keep one side, or add `{MARKERS_QUOTED}` to the frontmatter of an example"
+    f"merge conflict markers in a code fence; keep one side, or add `{MARKERS_FENCED}` to the frontmatter of an example"
 )
 NOT_UTF8 = "is not UTF-8, so it was read as cp1252 and may be garbled; save it as UTF-8"
 
@@ -10501,7 +10519,10 @@ def _has_nearly(file: Verbatim, digest: str) -> bool:
     number, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
     count = int(number)
     near = [f"{DIGEST_OPENING}{each} {rest}" for each in range(count - count // 100, count + count // 100 + 1)]
-    return split_document(file.readable()).values(["description"]).get("description") in near
+    try:
+        return split_document(file.readable()).values(["description"]).get("description") in near
+    except ParseError:
+        return False
 
 
 class DigestFiles(NamedTuple):
@@ -11356,7 +11377,9 @@ def inferred(text: str) -> Given:
 
 
 def title_from(redacted: str) -> str:
-    sentences = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(redacted.strip()[:1000])
+    text = redacted.strip()[:1000]
+    prose = "\n".join(line for _, line in outside_fences(text.split("\n")))
+    sentences = regex(r"\n|(?<=[^.\s]{3}[.!?])\s|(?<=。)").split(f"{prose}\n{text}".strip())  # code, failing prose
     worded = (each for each in sentences if any(map(str.isalnum, each)) and not each.startswith("```"))
     title = shorten(without_generated(next(worded, sentences[0])), TITLE_CHARS)
     return title.rstrip(".") or title
@@ -13708,7 +13731,8 @@ def write_progress(session: Session, slug: str, text: str = "", done: bool = Fal
     path = next(filter(os.path.exists, paths), paths[0])
     existed = os.path.exists(path)
     if done:
-        remove_file(path)
+        for each in paths:
+            remove_file(each)
     else:
         heading = f"# Progress on {task}, {_time_and_branch(session.checkout.repository)}"
         write_atomically(path, session.redact(section(heading, prose) + "\n").encode("utf-8", "replace"))
@@ -13965,8 +13989,9 @@ def hurried_context(session: Session, budget: int) -> Iterator[str]:
     for note in _filed_constraints(session):
         line = _memory_line(note, None, session.limits.snippet_chars)
         ranks[line] = note.team, -note.importance
-        lines = Budget(budget - lines_size(opening)).first(sorted([*lines, line], key=ranks.__getitem__), listed_size)
-        if line in lines:
+        best = Budget(budget - lines_size(opening)).first(sorted([*lines, line], key=ranks.__getitem__), listed_size)
+        if line in best:
+            lines = best
             yield "\n".join(opening + lines)
 
 
@@ -16942,15 +16967,18 @@ def wanted_paths(exchange: Exchange) -> list[str]:
 
 def drop_lost_folders(exchange: Exchange) -> None:
     """Many files that are all gone were lost, not deleted one by one. Out of the baseline, they come back."""
+    baseline, hold = exchange.baseline, exchange.hold
     for top in ("notes", "handoffs"):
-        files = [file for file in exchange.baseline.files.values() if file.path.startswith(f"{top}/")]
-        folder = exchange.hold.file(top)
+        files = [file for file in baseline.files.values() if file.path.startswith(f"{top}/")]
+        folder = hold.file(top)
         if link_target(folder) and not os.path.exists(folder):
             raise AgentMemoryError(f"{folder} is a link to a folder that is not there; connect that, then sync again")
-        if len(files) > MOST_DELETED_BY_HAND and not any(
-            os.path.lexists(exchange.hold.file(file.path)) for file in files
-        ):
-            exchange.baseline.drop(file.key for file in files)
+        if len(files) > MOST_DELETED_BY_HAND and not any(os.path.lexists(hold.file(file.path)) for file in files):
+            baseline.drop(file.key for file in files)
+    tasks = [path for path in baseline.files if path.startswith("progress/")]
+    lost = [path for path in tasks if not os.path.isdir(os.path.dirname(hold.file(path)))]  # `--done` leaves the folder
+    baseline.drop(lost)
+    baseline.save(untaken=baseline.untaken.union(lost))  # or they would count as taken in and finished
 
 
 def fetch_arrivals(exchange: Exchange, remote: Remote) -> None:
@@ -17428,9 +17456,8 @@ class Outbox:
     def _add_deleted_state(self, path: str) -> None:
         """For the others, a task is finished and a handoff is done."""
         if path.startswith("progress/"):
-            if os.path.isdir(os.path.dirname(self.exchange.hold.file(path))):  # else the whole folder was lost
-                self.changes[path] = None
-                self.names.append(path)
+            self.changes[path] = None
+            self.names.append(path)
         elif not path.endswith(PREVIOUS_ENDING):
             with contextlib.suppress(ParseError):
                 file = verbatim(self.baseline.content(path) or b"")
@@ -17622,7 +17649,6 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
     """False if another machine or a `forget` came between, and it must start again."""
     session, theirs, library = exchange.session, exchange.theirs, exchange.library
     drop_lost_folders(exchange)
-    exchange.baseline.save()
     fetch_arrivals(exchange, remote)
     if exchange.tombstones != theirs.ledger.tombstones and not library.is_rehearsal:
         remote.mark_untidy()

@@ -167,6 +167,8 @@ class Reading(HandEdits):
         for body in (
             "---\n\nA rule, then prose.\n\n---\nMore.",
             f"Example:\n```\n{CONFLICT}```",
+            f"Example:\n~~~\n{CONFLICT}~~~",
+            f"```js `release 1.0.0 took this for a fence`\n{CONFLICT}End",
             "Head\n=======\nText",
         ):
             self.assert_read_as(body, {"body": body})

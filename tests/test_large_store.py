@@ -126,6 +126,8 @@ class StartHook(Case):
 
     def test_of_more_constraints_than_fit_it_brings_the_most_important(self):
         self.write(*(note(f"rule-{number}", type="constraint", importance=number + 1) for number in range(10)))
+        too_long = note("rule-x", type="constraint", importance=9, body="Long text. " * 30)
+        self.write(too_long, note("rule-y", type="constraint", importance=1))
         self.configure(contextBytes=500)
         event = {"hook_event_name": "SessionStart", "cwd": str(self.cwd)}
         reply = self.cli("hook", stdin=event, prelude=NEVER_ENDS.format("Library.open_index")).out

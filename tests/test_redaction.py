@@ -193,6 +193,8 @@ ANY_VALUE = rows(r"""
     sshpass -p § ssh build
     docker login -u ci -p § registry.example.com
     redis-cli -a § ping
+    redis-cli -p 6380 -a § ping
+    mysql orders --batch -e 'show tables;' -p§
     keytool -list -storepass §
     openssl rsa -passin pass:§ -in key.pem
     ConvertTo-SecureString "§" -AsPlainText
@@ -271,6 +273,8 @@ GENERATED_VALUE = rows(r"""
     """)
 # Nothing here names a credential, so only a value that no person or hash function made goes.
 RANDOM_VALUE = rows(r"""
+    cmdkey /add:build /p:§
+    deploy -p \⏎  §
     sync-tool -h mirror -u ci -P § --all
     client.login("reports", "§")
     echo '§' | sudo -S reboot
@@ -278,6 +282,7 @@ RANDOM_VALUE = rows(r"""
     INSERT INTO clients (name, token)⏎VALUES ('kiosk', '§');
     """)
 AWKWARD_VALUES = [
+    ("login with §", "Summerholiday2024*"),
     *(("DB_PASSWORD=§", value) for value in ("x", "1234", "a&b=c9", "p;q,r7", "$ecr3t", "пароль1", "first.last")),
     *(('"password": "§"', value) for value in ("x", "two words", r"a\"b", "it's", "(a)b[c]", "ends.", "$2b$ab9")),
     *(("https://app:§@example.com/", value) for value in ("x", "p@ss", "p%40ss", "a/b9", "a:b", "a#b?c")),
@@ -624,7 +629,8 @@ class Secrets(Table):
 
     def test_a_token_of_an_unknown_provider_goes_by_its_prefix_and_length(self):
         shapes = ("zorb_‹a32›", "zb_live_‹a20›", "zorb-v2-‹a40›", "ZRB_‹h32›")
-        self.assert_only_values_go((place, made_up(shape)) for place in TOKEN_SETTINGS for shape in shapes)
+        places = [*TOKEN_SETTINGS, "For the deployment use §", "It is in §"]
+        self.assert_only_values_go((place, made_up(shape)) for place in places for shape in shapes)
 
     def test_a_value_goes_whole_whatever_characters_it_holds(self):
         for case in AWKWARD_VALUES:

@@ -126,6 +126,11 @@ class Digest(Installing):
         self.ok("index")
         self.assertIn(" 205 notes", self.digest())
 
+    def test_a_description_that_was_spoilt_by_hand_is_replaced(self):
+        put(self.copies[0], read(self.copies[0]).replace('description: "', "description: '"))
+        self.write(note("a"))
+        self.assertIn("1 note,", self.digest())
+
     def test_it_follows_every_kind_of_change(self):
         exported = put(self.cwd / "export.json", json.dumps({"nodes": [note("imported")]}))
         thread = {"id": "t", "title": "Temporary thread", "next_action": "Go", "nodes": [note("durable")]}

@@ -58,9 +58,27 @@ class Carrying(SyncCase):
         for folder, tasks in ((first, ["one", "two"]), (namesake, ["three"])):
             self.assertEqual(sorted(re.findall(r"Progress on (\w+)", self.laptop.text("context", cwd=folder))), tasks)
         self.assertTrue(self.laptop.ok("progress", "two", "--done", cwd=first)["existed"])
-        shutil.rmtree(self.laptop.store / "progress")
+
+    def test_a_task_that_two_clones_name_is_finished_at_once(self):
+        first = self.repo("api")
+        first.git("clone", "-q", ".", self.scratch / "clone")
+        self.laptop.ok("progress", "port", "Ours", cwd=first)
+        self.desktop.ok("progress", "port", "Theirs", cwd=self.scratch / "clone")
+        self.join()
         self.settle()
-        self.assertIn("Progress on three", self.desktop.text("context", cwd=namesake))
+        self.laptop.ok("progress", "port", "--done", cwd=first)
+        self.assertNotIn("Progress on", self.laptop.text("context", cwd=first))
+
+    def test_a_lost_folder_of_tasks_comes_back(self):
+        self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
+        self.join()
+        self.settle()
+        shutil.rmtree(self.laptop.store / "progress")
+        self.laptop.sync()
+        self.laptop.ok("progress", "two", "New", cwd=self.cwd)
+        self.settle()
+        for machine in (self.laptop, self.desktop):
+            self.assertEqual(len(list((machine.store / "progress").rglob("*.md"))), 2)
 
     @posix_only
     def test_nothing_else_leaves_the_machine(self):

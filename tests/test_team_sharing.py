@@ -205,11 +205,14 @@ class Branches(Team):
         reply = self.mate.ok("get", "queue")
         self.assertRegex(reply["warnings"][0], r"queue\.md: line \d+: merge conflict markers in a code fence")
         example = reply["nodes"][0]["body"]
+        self.assertIn("code fence", self.mate.write({"id": "queue", "body": example + "\nMore"})["warnings"][0])
         self.assertEqual(self.author.write(note("queue", body=example))["warnings"], [])
         self.assertEqual(
             self.author.write(note("new", title="Markers", body=example + "\nMore", team=True))["failed"], []
         )
         self.assertEqual(self.author.ok("tree")["warnings"], [])
+        put(self.author.clone.path / FILE, read(self.author.clone.path / FILE) + "<<<<<<< a\n=======\n>>>>>>> b\n")
+        self.assertIn("unresolved merge conflict", self.author.refused("get", "queue")["error"])
 
     def test_a_reversal_on_a_branch_changes_nothing_on_main_until_it_is_merged(self):
         self.author.git("checkout", "-qb", "streams")

@@ -312,6 +312,11 @@ class Remember(Case):
         self.assertIn("preference", node["tags"])
         self.assertIn("tabs", node["id"])
 
+    def test_the_title_comes_from_code_only_if_there_is_no_prose(self):
+        code = "```sql\nDROP TABLE orders;\n```"
+        titles = [self.node(self.remember(text))["title"] for text in (f"{code}\nNever run this.", code)]
+        self.assertEqual(titles, ["Never run this", "DROP TABLE orders;"])
+
     def test_flags_win_over_inference(self):
         flags = "--type constraint --title Fridays --id fri --tag a --tag b --importance 2 --global".split()
         node = self.node(self.remember("Never release on a Friday", *flags, cwd=self.repo()))
