@@ -1591,7 +1591,7 @@ PREFIXED_TOKEN = (  # of a provider that no rule names
 )
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
-    r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])"  # a template's slot
+    r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])|(?:\[|@@?|__)[A-Z_]+\W{0,2}$"  # a template's slot
     r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
@@ -1671,7 +1671,7 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
         return GENERATED  # a digit for a letter, as in Upl0ad
     if len(runs) == 1:
         return CHOSEN if digits else NAME
-    if regex(r"\w[!#$%^&*]+\w|^[A-Z][a-z]+[_+-]\d\d+\w?$").search(value):
+    if regex(r"\w[!#$%^&*]+\w|[A-Z][a-z]{2,}[_+-]?\d\d+\w?$").search(value):
         return CHOSEN
     is_phrase = min(map(len, runs)) > 1 and (len(runs) > 2 or digits) and not value.endswith("ed")
     return PHRASE if is_phrase and value[0].isalpha() and not value.isupper() else NAME
@@ -1697,12 +1697,12 @@ def _look_of_form(value: str) -> int:
 
 
 def _look_of_parts(value: str) -> int:
-    if value.count("-") >= 4 and regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
-        return HASH
     runs = regex(r"[A-Za-z0-9]+").findall(value)
-    is_file_or_host = regex(r"\.[a-z]{1,5}$").search(value)
+    is_file_or_host = "." in value and regex(r"\.[a-z]{1,5}$|/.*\.[a-z]+$").search(value)
     if not runs or is_file_or_host:
         return NAME
+    if value.count("-") >= 4 and regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
+        return HASH
     parts = [run for run in runs if len(run) * 3 > len(value)]
     if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
         parts.append("".join(runs))
@@ -1785,7 +1785,7 @@ LINKING_WORDS = frozenset("is was s now set changed reset to be value data strin
 # These say what a value is, as in `request id`, and then it is no secret however it looks.
 PUBLIC_WORDS = frozenset(
     "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment pub pk".split()
+    "certificate cert pod recipient deployment pub pk address channel symbol".split()
 )
 # After these a hash, or a word with digits, is what it seems, as in `fixed in`.
 PLACE_WORDS = frozenset(
@@ -1852,7 +1852,8 @@ def _demands_of_words(words: tuple[str, ...], has_sign: bool) -> Demands:
     is_introduced = has_sign or (bool(words) and words[-1] in LINKING_WORDS)
     enough = min(LEAST_LOOK[nearest][NAMED], LEAST_LOOK[max(farther, default=NO_CUE)][TOLD if is_introduced else NEAR])
     if telling[-1] in ("key", "keys", "token"):
-        return Demands(enough, _least_look_after(telling[-2], PUBLIC_KINDS, PLAIN_KINDS))
+        kind = telling[-3] if telling[-2] == "key" else telling[-2]  # as in PublicKeyToken
+        return Demands(enough, _least_look_after(kind, PUBLIC_KINDS, PLAIN_KINDS))
     is_its_purpose = "for" in telling[-4:]  # as in `the password for the pod is`
     return Demands(enough, NAME if is_its_purpose else _least_look_after(telling[-1], PUBLIC_WORDS, PLACE_WORDS))
 
@@ -1954,6 +1955,8 @@ def is_secret_here(text: str, start: int, end: int) -> bool:
     if look == NAME:
         return False
     before = _within_reach(text, start)
+    if "arn:" in before.rpartition(" ")[2].rpartition("\n")[2]:  # the rest of a reference to a store of secrets
+        return False
     enough, least = demands_of(lead_of(text, start, before))
     if role := regex(ROLE).match(text, end):
         enough = min(enough, demands_of(f"{role[0]}:").enough)
@@ -2228,7 +2231,8 @@ def _is_assigned(match: re.Match[str]) -> bool:
     if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
         return False
     if match.lastgroup not in ("bare", "ticked"):
-        is_label = " " in value and _names_a_credential(value)
+        is_sentence = value[0].isupper() and (value[-1] in ".?:…" or _names_a_credential(value))
+        is_label = " " in value and (is_sentence or _names_a_credential(value, CREDENTIAL))
         return not is_label and not regex(r"\s*[,:+)\]]").match(value)
     rest = match.string[_value_span(match)[1] : match.end() + 20]
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables

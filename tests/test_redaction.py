@@ -282,6 +282,8 @@ RANDOM_VALUE = rows(r"""
     INSERT INTO clients (name, token)⏎VALUES ('kiosk', '§');
     """)
 AWKWARD_VALUES = [
+    ("passphrase = '§'", "maple salt harbour comet"),
+    ("The password for the test box is §", "otter_Harbour31"),
     ("login with §", "Summerholiday2024*"),
     *(("DB_PASSWORD=§", value) for value in ("x", "1234", "a&b=c9", "p;q,r7", "$ecr3t", "пароль1", "first.last")),
     *(('"password": "§"', value) for value in ("x", "two words", r"a\"b", "it's", "(a)b[c]", "ends.", "$2b$ab9")),
@@ -386,6 +388,12 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    password=[FILTERED]
+    <password>@@DB_PASSWORD@@</password>
+    "resetPassword": "Lost it?"
+    Culture=neutral, PublicKeyToken=‹h16›
+    SECRET_ID=arn:aws:secretsmanager:eu-west-1:‹d12›:secret:live/db-K7Qx2Z
+    Bucket key: dumps/part-‹h8›-‹h4›-‹h4›-‹h4›-‹h12›.parquet
     token = request.headers.get("x")
     key = os.environ["KEY"]
     password = os.getenv("DB_PASSWORD", "")
