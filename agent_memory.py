@@ -1584,6 +1584,7 @@ NUMBERED_TERM = (
 )
 NAME_WITH_TERM = NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+"
 TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
+DOTTED_PASSWORD = rf"[a-z]{{3,}}(?:\.[a-z]{{3,}}){{3,}}|[A-Za-z]{{3,}}\.(?!{NUMBERED_TERM})[A-Z][a-z]{{2,}}\d\d+"
 PREFIXED_TOKEN = (  # of a provider that no rule names
     r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
     r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-]"
@@ -1597,7 +1598,7 @@ STAND_IN = (
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@\w+\.\w+\(\w+="  # in a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
-    r"|--?[a-z-]+=?$|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
+    r"|--?[a-z-]+=?$|--[a-z-]+=|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
     r"|required\||(?=.*yyyy)[yMdHhmsSTZ_./:-]+$"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
@@ -1658,7 +1659,7 @@ def _look_of_run(run: str) -> int:
 
 def _look_of_password(value: str, runs: Sequence[str]) -> int:
     """For a value that no program seems to have made."""
-    is_dotted = "." in value and not regex(r"[a-z]{3,}(?:\.[a-z]{3,}){3,}").fullmatch(value)
+    is_dotted = "." in value and not regex(DOTTED_PASSWORD).fullmatch(value)
     if is_dotted or regex(TERM).fullmatch(runs[0]) or regex(r"^[-+]|/|^[\W\d]*$").search(value):
         return NAME
     digits = sum(map(str.isdigit, value))

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
+MEMORY = "/dev/shm"
 
 
 def run_file(path):
@@ -32,7 +33,17 @@ def run_file(path):
     return max(total - failed - skipped, 0), failed, skipped
 
 
+def prefer_memory():
+    """The tests make and flush very many small files."""
+    if os.access(MEMORY, os.W_OK):
+        disk = os.statvfs(MEMORY)
+        if disk.f_bavail * disk.f_frsize > 2**31 and not disk.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("TMPDIR", MEMORY)
+
+
 def main():
+    if sys.platform == "linux":
+        prefer_memory()
     places = [Path(name).resolve() for name in sys.argv[1:]] or [TESTS]
     files = [file for place in places for file in (sorted(place.glob("test_*.py")) if place.is_dir() else [place])]
     files.sort(key=lambda file: -file.stat().st_size)  # so that no long one starts last

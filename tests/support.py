@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -75,14 +76,19 @@ def unused_program():
     return module
 
 
-def run_forked(arguments, input, cwd, env, timeout):
+def file_in_memory():
+    return open(os.memfd_create("stream"), "r+b")
+
+
+def run_forked(arguments, input, cwd, env, timeout, prelude=""):
     """The command in a process of its own, like `subprocess.run`. Starting Python would be most of the suite's time."""
     program = unused_program()
-    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    with file_in_memory() as stdin, file_in_memory() as stdout, file_in_memory() as stderr:
         os.pwrite(stdin.fileno(), input, 0)
         child = os.fork()
         if not child:
             try:
+                gc.disable()  # it would copy every page of the parent's
                 signal.alarm(timeout)
                 for number, (name, file) in enumerate({"stdin": stdin, "stdout": stdout, "stderr": stderr}.items()):
                     os.dup2(file.fileno(), number)
@@ -91,6 +97,7 @@ def run_forked(arguments, input, cwd, env, timeout):
                 os.environ.clear()
                 os.environ.update(env)
                 time.tzset()
+                exec(prelude, {"agent_memory": program, "os": os, "sys": sys})
                 os._exit(program.main(arguments))
             except BaseException:
                 os.write(2, traceback.format_exc().encode())
@@ -183,6 +190,8 @@ class Repo:
 class Sandbox:
     """A home, a working folder outside any repository, and the program run inside them."""
 
+    forks_preludes = False  # only where they replace functions, and need no new Python
+
     def open_sandbox(self, home_name="home"):
         self.scratch = Path(tempfile.mkdtemp(dir=SCRATCH))
         self.home = self.scratch / home_name
@@ -213,9 +222,9 @@ class Sandbox:
         return Result(run(command, input=stdin, **options))
 
     def cli(self, *arguments, prelude="", **options):
-        is_plain = not prelude and options.keys() <= {"stdin", "cwd", "env"}
+        is_plain = (self.forks_preludes or not prelude) and options.keys() <= {"stdin", "cwd", "env"}
         if is_plain and FORKS and threading.active_count() == 1:
-            return self.spawn(arguments, run=run_forked, **options)
+            return self.spawn(arguments, run=run_forked, prelude=prelude, **options)
         return self.spawn([*self.command(prelude), *arguments], **options)
 
     def pyz(self, *arguments, **options):

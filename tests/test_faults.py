@@ -83,6 +83,7 @@ class Interrupted:
     """Runs `arguments` on a store that holds `notes`, once for each point at which it can fail."""
 
     stdin = b""
+    forks_preludes = True
 
     def setUp(self):
         super().setUp()
@@ -164,6 +165,7 @@ class Write(Interrupted, Case):
 
     @posix_only
     def test_cut_short_by_the_system_in_a_note_or_inside_sqlite(self):
+        self.forks_preludes = False  # a fork writes its reply to a file, which the limit would cut too
         codes = {self.run_with(SIZE_LIMIT, at, kill).code for at in (0, 300, 2000, 20000, 50000) for kill in (0, 1)}
         self.assertLess(min(codes), 0)
         self.assertLessEqual({0, 1}, codes)

@@ -292,7 +292,7 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
     *(("--password §", value) for value in ("princess", "1234")),
     *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
-    *(("password: §", value) for value in ("MyPassword1", "Heyyyy2024!")),
+    *(("password: §", value) for value in ("MyPassword1", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
@@ -388,6 +388,8 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    psql --no-password --dbname=reports_v3
+    token: types.Int64
     password=[FILTERED]
     <password>@@DB_PASSWORD@@</password>
     "resetPassword": "Lost it?"

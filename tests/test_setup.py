@@ -31,6 +31,7 @@ class Installing(Case):
     """What the tests of an installation share."""
 
     maxDiff = 3000  # a home holds the whole module
+    forks_preludes = True
 
     @property
     def shared(self):

@@ -38,6 +38,7 @@ class Kills(SyncCase):
         folders = (self.remote.parent, self.laptop.home, self.desktop.home)
         for number, folder in enumerate(folders):
             shutil.copytree(folder, self.scratch / f"start-{number}")
+        self.desktop.forks_preludes = True
         for step in itertools.count(1):
             prelude = f"FAULT_AT = {step}; KILL = {KILLED}\n{FAULTS}{AROUND_GIT}"
             result = self.desktop.cli("sync", *arguments, prelude=prelude)
