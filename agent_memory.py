@@ -1592,7 +1592,7 @@ PREFIXED_TOKEN = (  # of a provider that no rule names
 )
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
-    r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])|(?:\[|@@?|__)[A-Z_]+\W{0,2}$"  # a template's slot
+    r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])|\[[A-Z_]+\]?$|(@@?|__)[A-Z_]+\1$"  # a template's slot
     r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
@@ -1672,7 +1672,7 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
         return GENERATED  # a digit for a letter, as in Upl0ad
     if len(runs) == 1:
         return CHOSEN if digits else NAME
-    if regex(r"\w[!#$%^&*]+\w|[A-Z][a-z]{2,}[_+-]?\d\d+\w?$").search(value):
+    if regex(r"\w[!#$%^&*]+\w|^(?:[a-z]+[._-])?[A-Z][a-z]+[_+-]?\d\d+\w?$").search(value):
         return CHOSEN
     is_phrase = min(map(len, runs)) > 1 and (len(runs) > 2 or digits) and not value.endswith("ed")
     return PHRASE if is_phrase and value[0].isalpha() and not value.isupper() else NAME
@@ -1681,7 +1681,7 @@ def _look_of_password(value: str, runs: Sequence[str]) -> int:
 @functools.lru_cache(100)  # several checks ask
 def look_of(value: str) -> int:
     value = value[:JUDGED_CHARACTERS]
-    ends_like_password = value[:1].isalpha() and value[-3:-1].isdigit()
+    ends_like_password = value[:1].isalpha() and value[-3:-1].isdigit() and value[-1] == "*"
     if len(value) >= SHORTEST_TOKEN and not ends_like_password:
         value = value.strip("*?")  # as Markdown and questions put them beside a name
     if "%" in value:
@@ -1786,7 +1786,7 @@ LINKING_WORDS = frozenset("is was s now set changed reset to be value data strin
 # These say what a value is, as in `request id`, and then it is no secret however it looks.
 PUBLIC_WORDS = frozenset(
     "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment pub pk address channel symbol".split()
+    "certificate cert pod recipient deployment pub pk".split()
 )
 # After these a hash, or a word with digits, is what it seems, as in `fixed in`.
 PLACE_WORDS = frozenset(
@@ -1932,7 +1932,7 @@ def _cued_places(text: str) -> bytearray:
 
 
 def _is_lone_token(text: str, start: int, end: int) -> bool:
-    """With no cue near, any sign that a value is public spares it. If it has a prefix, only its own name does."""
+    """With no cue near, any sign that a value is public spares it. If it has a prefix, only a sure sign does."""
     value = text[start:end]
     is_worth_a_look = len(value) >= 8 and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
     if not is_worth_a_look or look_of(value) < TOKEN:
@@ -1943,7 +1943,7 @@ def _is_lone_token(text: str, start: int, end: int) -> bool:
     if _is_amid_ids(before) or least == NEVER:
         return False
     if _has_both_cases(value) and regex(PREFIXED_TOKEN).fullmatch(value):  # unlike a tag such as main_<commit>
-        return True
+        return {"id", "hash", "cursor", "request", "trace"}.isdisjoint(name_words(lead))
     return not least and PUBLIC_WORDS.isdisjoint(name_words(lead))
 
 
@@ -1956,7 +1956,7 @@ def is_secret_here(text: str, start: int, end: int) -> bool:
     if look == NAME:
         return False
     before = _within_reach(text, start)
-    if "arn:" in before.rpartition(" ")[2].rpartition("\n")[2]:  # the rest of a reference to a store of secrets
+    if "arn:" in before and regex(r"\barn:[\w:/.-]*$").search(before):  # the rest of a reference to a store of secrets
         return False
     enough, least = demands_of(lead_of(text, start, before))
     if role := regex(ROLE).match(text, end):
@@ -2151,9 +2151,12 @@ def _is_argument(match: re.Match[str]) -> bool:
 
 
 def _is_programs_password(match: re.Match[str]) -> bool:
-    """A `-p` far from the program's name may be another program's, unless other flags stand between."""
+    """A `-p` far from the program's name may be another's, unless a user, a host or its flags stand between."""
     between = regex(r"(['\"]).*?\1").sub("", match.string[match.start() : _value_span(match)[0]])
-    is_login = len(between.split()) <= 3 or between.count(" -") > 1
+    is_client = _before(match, 1).strip() in ("", "`") and regex(r"(?:mysql|mariadb|redis-cli|sqlcmd) ").match(between)
+    is_login = (
+        len(between.split()) <= 3 or (is_client and between.count(" -") > 1) or regex(r" --?[uUhHS]").search(between)
+    )
     is_same_command = not regex(r"&&|[;|`]").search(between)
     return _is_argument(match) and is_same_command and bool(is_login or _is_no_name(match))
 
@@ -2232,7 +2235,7 @@ def _is_assigned(match: re.Match[str]) -> bool:
     if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
         return False
     if match.lastgroup not in ("bare", "ticked"):
-        is_sentence = value[0].isupper() and (value[-1] in ".?:…" or _names_a_credential(value))
+        is_sentence = value[0].isupper() and (value[-1] in "?:…" or _names_a_credential(value))
         is_label = " " in value and (is_sentence or _names_a_credential(value, CREDENTIAL))
         return not is_label and not regex(r"\s*[,:+)\]]").match(value)
     rest = match.string[_value_span(match)[1] : match.end() + 20]
@@ -17344,7 +17347,11 @@ def receive(exchange: Exchange) -> None:
     threads = [file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.untaken]
     if threads and not exchange.library.is_rehearsal:
         Threads(exchange.session.workspace, exchange.session.redact).update_index(threads)
-    exchange.baseline.save(exchange.theirs.ledger.lineage, exchange.report.refused)
+    baseline = exchange.baseline
+    lost_tasks = [path for path in baseline.untaken if path.startswith("progress/") and path not in baseline.files]
+    baseline.save(
+        exchange.theirs.ledger.lineage, [*exchange.report.refused, *lost_tasks]
+    )  # another remote may hold them
 
 
 # ==================================================================================================

@@ -273,8 +273,6 @@ GENERATED_VALUE = rows(r"""
     """)
 # Nothing here names a credential, so only a value that no person or hash function made goes.
 RANDOM_VALUE = rows(r"""
-    cmdkey /add:build /p:§
-    deploy -p \⏎  §
     sync-tool -h mirror -u ci -P § --all
     client.login("reports", "§")
     echo '§' | sudo -S reboot
@@ -282,6 +280,11 @@ RANDOM_VALUE = rows(r"""
     INSERT INTO clients (name, token)⏎VALUES ('kiosk', '§');
     """)
 AWKWARD_VALUES = [
+    *((place, "Xk2Lp9Zr4V") for place in ("cmdkey /add:build /p:§", "deploy -p \\\n  §")),
+    *((place, made_up("‹a32›")) for place in ('{"role":"arn:aws:iam::1:role/x","token":"§"}', "warn:token=§")),
+    ("API key (beta channel): §", made_up("‹a32›")),
+    ('password: "§"', "Correct horse battery staple."),
+    ("DB_PASSWORD=§", "@ADMIN"),
     ("passphrase = '§'", "maple salt harbour comet"),
     ("The password for the test box is §", "otter_Harbour31"),
     ("login with §", "Summerholiday2024*"),
@@ -388,6 +391,11 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    find /var/lib/mysql -type f -name '*.ibd' -print
+    ssh mongo-1 -i key.pem -p 2222
+    The request req_‹a30› failed
+    Failing password test: Login_WithWrongPassword_Returns401
+    Why does login return StatusCode401?
     psql --no-password --dbname=reports_v3
     token: types.Int64
     password=[FILTERED]

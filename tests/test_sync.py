@@ -69,6 +69,16 @@ class Carrying(SyncCase):
         self.laptop.ok("progress", "port", "--done", cwd=first)
         self.assertNotIn("Progress on", self.laptop.text("context", cwd=first))
 
+    def test_a_lost_task_comes_back_from_the_remote_that_has_it(self):
+        other = self.scratch / "other-remote"
+        self.laptop.sync(other)
+        self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
+        self.laptop.sync(self.remote)
+        shutil.rmtree(self.laptop.store / "progress")
+        for remote in (other, self.remote):
+            self.laptop.sync(remote)
+        self.assertIn("Half", self.laptop.text("context", cwd=self.cwd))
+
     def test_a_lost_folder_of_tasks_comes_back(self):
         self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
         self.join()
