@@ -76,14 +76,10 @@ def unused_program():
     return module
 
 
-def file_in_memory():
-    return open(os.memfd_create("stream"), "r+b")
-
-
 def run_forked(arguments, input, cwd, env, timeout, prelude=""):
     """The command in a process of its own, like `subprocess.run`. Starting Python would be most of the suite's time."""
     program = unused_program()
-    with file_in_memory() as stdin, file_in_memory() as stdout, file_in_memory() as stderr:
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         os.pwrite(stdin.fileno(), input, 0)
         child = os.fork()
         if not child:
