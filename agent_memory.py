@@ -1179,6 +1179,8 @@ class YamlReader:
         head = head.strip()
         if not rest and head[:1].isalnum() and "#" not in head:  # most values are so
             return None if head in YAML_NULLS else head
+        if not rest and head[:1] == head[-1:] == '"' and head.count('"') == 2 and "\\" not in head:  # or simply quoted
+            return head[1:-1]
         head = _without_properties(head)
         if head.startswith("#"):
             head = self._without_comment(head)
@@ -1991,11 +1993,11 @@ NAME_END = (
 )
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 NAME_HINTS = "pass pwd psk secret token key"
-# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no number
-# or time. It ends before `@host` or `&name=`.
+# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no word,
+# number or time. It ends before `@host` or `&name=`.
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
 RUN = (
-    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![\d./TZ-]+(?!{RUN_CHARACTER}))"
+    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![A-Za-z][a-z]*\.?\s|[\d./TZ-]+(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
     r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
 )
@@ -2537,9 +2539,7 @@ class Redactor:
         for _ in range(MAX_NESTING):
             findings = self.find(text)
             if not findings:
-                if len(self._known_clean) > 2000:
-                    self._known_clean.clear()
-                self._known_clean.add(text)
+                self._remember_clean([text])
                 return text
             text = _replaced(text, findings)
             if tally is not None:
@@ -2568,7 +2568,15 @@ class Redactor:
     def is_clean(self, value: object) -> bool:
         """One scan of all the text in `value`: most is clean, and a scan for each piece is slow."""
         unknown = [text for text in strings_in(value) if text not in self._known_clean]
-        return not self.find("\nand\n".join(unknown))  # with a word between, so that none is another's context
+        if unknown and self.find("\nand\n".join(unknown)):  # with a word between, so that none is another's context
+            return False
+        self._remember_clean(text for text in unknown if len(text) <= 64)  # such as a commit, which many notes share
+        return True
+
+    def _remember_clean(self, texts: Iterable[str]) -> None:
+        if len(self._known_clean) > 2000:
+            self._known_clean.clear()
+        self._known_clean.update(texts)
 
     def fields(self, values: Given, tally: Tally | None = None) -> Given:
         if self.is_clean(list(values.values())):
@@ -3395,7 +3403,8 @@ def without_links_to(note: Note, ids: Collection[str]) -> Note:
 def masked(parsed: Parsed, path: str, redact: Redactor, tally: Tally | None = None) -> Note:
     """The note with its secrets replaced. Values are read again, as an id made from a secret still spells it."""
     note = parsed.note
-    if redact.is_clean([*parsed.given.values(), note.title, note.foreign, note.body]):
+    # Apart, or an id or a hash among the values would have the whole body searched for cues.
+    if redact.is_clean([*parsed.given.values(), note.foreign]) and redact.is_clean([note.title, note.body]):
         return note
     shown = _note_from(redact.data(dict(parsed.given), tally), redact(note.body, tally), path)[0]
     return shown._replace(title=redact(shown.title, tally), foreign=redact(note.foreign, tally))
@@ -7078,7 +7087,7 @@ class IndexFile:
         numbered = dict(enumerate(cards, first))
         links = _links_of(cards)
         self.db.executemany("INSERT INTO link VALUES (?, ?, ?, ?, ?)", links)
-        self.db.executemany(ADD_TO_DEGREE, [(1, link[0], link[-1]) for link in links])
+        self._add_to_degrees(links, 1)
         self.db.executemany(
             f"INSERT INTO note VALUES (:number, :root, :id, ({DEGREE}), :type, "
             ":type_order, :archived, :scope, :owners, :importance, :updated, :seen, :size, :captured_sha, "
@@ -7100,12 +7109,16 @@ class IndexFile:
     def drop_card(self, card: Card) -> None:
         links = _links_of([card])
         self.db.executemany("DELETE FROM link WHERE (id, outward, rel, other, root) = (?, ?, ?, ?, ?)", links)
-        self.db.executemany(ADD_TO_DEGREE, [(-1, link[0], link[-1]) for link in links])
+        self._add_to_degrees(links, -1)
         for (number,) in self.db.execute("SELECT number FROM note WHERE root = ? AND id = ?", card.ref).fetchall():
             for table in ("note", "document", "label", "meaning", "sketch"):
                 self.db.execute(f"DELETE FROM {table} WHERE number = ?", (number,))
             if not self._unwritten_words.pop(number, None):
                 self.db.execute("DELETE FROM words WHERE rowid = ?", (number,))
+
+    def _add_to_degrees(self, links: Iterable[tuple[str, bool, str, str, str]], sign: int) -> None:
+        counts = collections.Counter((note_id, root) for note_id, _, _, _, root in links)
+        self.db.executemany(ADD_TO_DEGREE, [(sign * count, *note) for note, count in counts.items()])
 
     def write_words(self) -> None:
         if self._unwritten_words:
@@ -8736,6 +8749,10 @@ DIMENSIONS = 192
 LEVELS = (-10, -3, 3, 10)  # what the table's two bits for a dimension stand for
 LANE_BYTES = 4
 ONES = int.from_bytes(b"\1\0\0\0" * DIMENSIONS, "little")  # 1 in every lane
+SIGNS = ONES << 31  # adding them keeps a negative lane from borrowing from the next
+ROUNDING = SIGNS + (ONES << 23)  # and half a step of each lane's top byte
+LOW_BYTES = ONES * 255
+MIDDLES = ONES * 128  # what stands for zero in such a byte
 UNIT = 127  # the length of a unit vector, so that each dimension fits a byte
 MARK_BYTES = DIMENSIONS // 8
 LONGEST_WORD = 40
@@ -8760,8 +8777,7 @@ def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
 
 
 def length_of(vector: int) -> float:
-    signs = ONES << 31  # adding them keeps a negative lane from borrowing from the next
-    lanes = ((vector + signs) ^ signs).to_bytes(LANE_BYTES * DIMENSIONS, sys.byteorder)
+    lanes = ((vector + SIGNS) ^ SIGNS).to_bytes(LANE_BYTES * DIMENSIONS, sys.byteorder)
     return math.hypot(*memoryview(lanes).cast("i"))
 
 
@@ -8769,18 +8785,18 @@ def unit(vector: int) -> int:
     """The same direction at the length UNIT. It is scaled up until each lane's top byte holds the result."""
     if not vector:
         return 0
-    raised = vector * int((UNIT << 24) / length_of(vector)) + (ONES << 31) + (ONES << 23)
-    return (raised >> 24 & ONES * 255) - ONES * 128
+    raised = vector * int((UNIT << 24) / length_of(vector)) + ROUNDING
+    return (raised >> 24 & LOW_BYTES) - MIDDLES
 
 
 def packed(unit_vector: int) -> bytes:
     """A byte for each dimension, in which 128 stands for zero."""
-    return (unit_vector + ONES * 128).to_bytes(LANE_BYTES * DIMENSIONS, "little")[::LANE_BYTES]
+    return (unit_vector + MIDDLES).to_bytes(LANE_BYTES * DIMENSIONS, "little")[::LANE_BYTES]
 
 
 def mark_of(vector: int) -> bytes:
     """Just the sign of each dimension. Vectors that point alike differ in few."""
-    top_bytes = (vector + (ONES << 31)).to_bytes(LANE_BYTES * DIMENSIONS, "big")[::LANE_BYTES]
+    top_bytes = (vector + SIGNS).to_bytes(LANE_BYTES * DIMENSIONS, "big")[::LANE_BYTES]
     return int(top_bytes.translate(b"0" * 128 + b"1" * 128), 2).to_bytes(MARK_BYTES, "big")
 
 
@@ -8799,7 +8815,7 @@ class WordTable:
         self._lanes_of_byte = [first + second for first in pairs for second in pairs]
         self.entry = functools.lru_cache(50000)(self._entry)
         self.vector = functools.lru_cache(20000)(self._vector)
-        self.mark = functools.lru_cache(50000)(lambda word: mark_of(self.vector(word)))
+        self.mark = functools.lru_cache(50000)(lambda word: mark_of(self.vector(word)) if self.vector(word) else b"")
 
     def _entry(self, word: str) -> bytes:
         """The rest of a word's line; nothing, if it has none."""
@@ -8874,7 +8890,7 @@ def searchable(note: Note) -> Searchable:
     passages = [table.sum(body[len(body) * at // count : len(body) * (at + 1) // count]) for at in range(count)]
     heading = unit(table.sum(head))
     vectors = [unit(2 * unit(part) + heading) for part in (sum(passages), *passages)]
-    marks = b"".join(map(table.mark, list(filter(table.vector, unique(head + body)[:MAX_MARKED_WORDS]))))
+    marks = b"".join(map(table.mark, unique(head + body)[:MAX_MARKED_WORDS]))
     return words._replace(meaning=Meaning(table.edition, mark_of(vectors[0]), b"".join(map(packed, vectors)), marks))
 
 
