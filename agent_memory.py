@@ -2290,7 +2290,7 @@ SLOT_RULES: tuple[Rule, ...] = (
         rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:[brN](?=[\"']))?{VALUE}", _is_assigned),
     ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
         _is_flags_value),
-    ("secret", NAME_HINTS, rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?{NAME_END}"""
+    ("secret", "\") ')", rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?{NAME_END}"""
         rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
     ("secret", "value", rf"""{NAME_END}["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
         r"""(?P<v>[^\s"'<]{1,4000})""", _is_named),
@@ -3341,8 +3341,9 @@ def parse_note(text: str, path: str) -> Parsed:
             ours[entry.key] = entry
             given[entry.key] = _value_of(entry, asides)
             comments[entry.key] = asides.comments
-            doubts += asides.doubts[:1]
-            doubted.update([entry.key] if asides.doubts else [])
+            if asides.doubts:
+                doubts.append(asides.doubts[0])
+                doubted.add(entry.key)
     if isinstance(given.get("title"), (list, dict)):
         given["title"] = ours["title"].head  # `title: [draft]`
     note, faults = _note_from(given, as_body(document.body), path)
@@ -3359,7 +3360,8 @@ def parse_note(text: str, path: str) -> Parsed:
 def _foreign_lines(document: Document, comments: Mapping[str, list[str]]) -> list[str]:
     lines: list[str] = []
     for entry in document.entries:
-        lines += map(str.lstrip, entry.above)
+        if entry.above:
+            lines += map(str.lstrip, entry.above)
         if entry.key in comments:
             lines += comments[entry.key]
         elif entry.key != MARKERS_KEY:
@@ -6832,8 +6834,9 @@ CREATE VIEW file AS SELECT * FROM readonly_for_release_1_0
 OUTSIDE_FAULTS = ("locked", "readonly", "full", "unable to open", "disk I/O")
 IN_MEMORY = ":memory:"
 # A team note's links add to the degree of its own folder's notes alone, or they would choose the digest's topics.
-ADD_TO_DEGREE = f"UPDATE note SET degree = degree + ?1 WHERE id = ?2 AND (root = ?3 OR ?3 NOT GLOB '{TEAM_PREFIX}*')"
-DEGREE = f"SELECT count(*) FROM link WHERE id = :id AND (root = :root OR root NOT GLOB '{TEAM_PREFIX}*')"
+NO_TEAMS = f"NOT BETWEEN '{TEAM_PREFIX}' AND '{TEAM_PREFIX}~'"  # with GLOB, each change would keep a journal of its own
+ADD_TO_DEGREE = f"UPDATE note SET degree = degree + ?1 WHERE id = ?2 AND (root = ?3 OR ?3 {NO_TEAMS})"
+DEGREE = f"SELECT count(*) FROM link WHERE id = :id AND (root = :root OR root {NO_TEAMS})"
 BUSY_SECONDS = 5.0
 COMMIT_WAIT_SECONDS = 0.25  # long enough for an ordinary reader. After that, the next command catches up
 
@@ -7096,9 +7099,9 @@ class IndexFile:
         )
         documents = [(number, _document_of(card)) for number, card in numbered.items()]
         self.db.executemany("INSERT INTO document VALUES (?, ?)", documents)
+        all_words = [searchable(card.note) for card in cards]  # in one run, which keeps the vectors at hand
         labels = []
-        for number, card in numbered.items():
-            words = searchable(card.note)
+        for (number, card), words in zip(numbered.items(), all_words):
             labels += [(kind, value, number) for kind, value in _labels_of(card.note, words)]
             edition, mark, vectors, marks = words.meaning
             self.db.execute("INSERT INTO meaning VALUES (?, ?, ?)", (number, vectors, marks))
@@ -7117,8 +7120,7 @@ class IndexFile:
                 self.db.execute("DELETE FROM words WHERE rowid = ?", (number,))
 
     def _add_to_degrees(self, links: Iterable[tuple[str, bool, str, str, str]], sign: int) -> None:
-        counts = collections.Counter((note_id, root) for note_id, _, _, _, root in links)
-        self.db.executemany(ADD_TO_DEGREE, [(sign * count, *note) for note, count in counts.items()])
+        self.db.executemany(ADD_TO_DEGREE, [(sign, note_id, root) for note_id, _, _, _, root in links])
 
     def write_words(self) -> None:
         if self._unwritten_words:
@@ -8758,6 +8760,8 @@ MARK_BYTES = DIMENSIONS // 8
 LONGEST_WORD = 40
 LONGEST_PIECE = 18
 SCANNED_BYTES = 3000  # in so few, one search is quicker than more halving
+REMEMBERED_WORDS = 40000
+MANY_SEARCHES = 2000  # take about as long as reading every line
 
 
 def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
@@ -8766,13 +8770,13 @@ def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
     rest = word if word.isascii() and len(word) <= LONGEST_WORD else ""
     while rest:
         prefix = "##" if pieces else ""
-        length = next(
-            (size for size in range(min(len(rest), LONGEST_PIECE), 0, -1) if is_entry(prefix + rest[:size])), 0
-        )
-        if not length:
+        piece = prefix + rest[:LONGEST_PIECE]
+        while piece != prefix and not is_entry(piece):
+            piece = piece[:-1]
+        if piece == prefix:
             return []
-        pieces.append(prefix + rest[:length])
-        rest = rest[length:]
+        pieces.append(piece)
+        rest = rest[len(piece) - len(prefix) :]
     return pieces
 
 
@@ -8800,8 +8804,21 @@ def mark_of(vector: int) -> bytes:
     return int(top_bytes.translate(b"0" * 128 + b"1" * 128), 2).to_bytes(MARK_BYTES, "big")
 
 
+class WordMemo(dict[str, "T"]):
+    """What was worked out for each word. `lru_cache` is slower, as it reorders itself at every hit."""
+
+    def __init__(self, work_out: Callable[[str], T]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, word: str) -> T:
+        if len(self) >= REMEMBERED_WORDS:
+            self.clear()
+        self[word] = result = self._work_out(word)
+        return result
+
+
 class WordTable:
-    """The file's lines are sorted, so a word is found without reading the others."""
+    """The file's lines are sorted, so a few words are found without reading the others."""
 
     def __init__(self, data: bytes) -> None:
         """Raises ValueError if the lines are not those that the header's checksum is of."""
@@ -8813,27 +8830,33 @@ class WordTable:
         lanes = [(level - LEVELS[0]).to_bytes(LANE_BYTES, "little") for level in LEVELS]
         pairs = [first + second for first in lanes for second in lanes]
         self._lanes_of_byte = [first + second for first in pairs for second in pairs]
-        self.entry = functools.lru_cache(50000)(self._entry)
-        self.vector = functools.lru_cache(20000)(self._vector)
-        self.mark = functools.lru_cache(50000)(lambda word: mark_of(self.vector(word)) if self.vector(word) else b"")
+        self._searches = 0
+        self.entry: Callable[[str], str | None] = functools.cache(self._search)  # the rest of a word's line
+        self.vector: Callable[[str], int] = WordMemo(self._vector).__getitem__
+        self.mark: Callable[[str], bytes] = WordMemo(self._mark).__getitem__
 
-    def _entry(self, word: str) -> bytes:
-        """The rest of a word's line; nothing, if it has none."""
+    def _search(self, word: str) -> str:
+        self._searches += 1
+        if self._searches == MANY_SEARCHES:
+            self.entry = dict(line.split(" ", 1) for line in self._data[self._start :].decode().splitlines()).get
         data, sought = self._data, f"{word} ".encode()
         low, high = self._start, len(data)
         while high - low > SCANNED_BYTES:
             start = data.rfind(b"\n", 0, (low + high) // 2) + 1
             low, high = (start, high) if data[start : start + len(sought)] <= sought else (low, start)
         start = data.find(b"\n" + sought, low - 1, high) + 1
-        return data[start + len(sought) : data.find(b"\n", start)] if start else b""
+        return data[start + len(sought) : data.find(b"\n", start)].decode() if start else ""
 
     def _vector(self, word: str) -> int:
-        total = 0
-        for piece in pieces_of(word, self.entry):
-            scale, codes = self.entry(piece).split()
-            lanes = b"".join(map(self._lanes_of_byte.__getitem__, binascii.a2b_base64(codes)))
-            total += (int.from_bytes(lanes, "little") + ONES * LEVELS[0]) * int(scale)
-        return total
+        entry = self.entry(word)
+        if not entry:
+            return sum(map(self.vector, pieces_of(word, self.entry)))
+        scale, codes = entry.split()
+        lanes = b"".join(map(self._lanes_of_byte.__getitem__, binascii.a2b_base64(codes)))
+        return (int.from_bytes(lanes, "little") + ONES * LEVELS[0]) * int(scale)
+
+    def _mark(self, word: str) -> bytes:
+        return mark_of(vector) if (vector := self.vector(word)) else b""
 
     def sum(self, words: Iterable[str]) -> int:
         return sum(map(self.vector, set(words)))
@@ -8884,8 +8907,10 @@ def searchable(note: Note) -> Searchable:
     table = word_table()
     if not table:
         return words
-    head = [word for word in words.head.split() if word not in STOP_WORDS]
-    body = list(itertools.islice((word for word in words.body.split() if word not in STOP_WORDS), MAX_MEANT_WORDS))
+    head, body = (
+        list(itertools.islice(itertools.filterfalse(STOP_WORDS.__contains__, text.split()), MAX_MEANT_WORDS))
+        for text in (words.head, words.body)
+    )
     count = min(max(round(len(body) / PASSAGE_WORDS), 1), MAX_PASSAGES)
     passages = [table.sum(body[len(body) * at // count : len(body) * (at + 1) // count]) for at in range(count)]
     heading = unit(table.sum(head))

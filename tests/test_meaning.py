@@ -163,7 +163,7 @@ class TheTable(Case):
     def test_every_entry_is_found_and_no_other(self):
         table = agent_memory.word_table()
         lines = dict(line.split(" ", 1) for line in read(TABLE).partition("\n\n")[2].splitlines())
-        self.assertEqual([word for word, rest in lines.items() if table.entry(word).decode() != rest], [])
+        self.assertEqual([word for word, rest in lines.items() if table.entry(word) != rest], [])
         self.assertEqual([word for word in ("", "#", "!", "zzzzzz", "sockex") if table.entry(word)], [])
 
     def test_long_integers_compute_what_lists_of_numbers_do(self):
