@@ -1622,9 +1622,10 @@ def is_stand_in(value: str) -> bool:
     return value.lower().strip("!?[]") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
 
 
-def name_words(text: str) -> list[str]:
+@functools.lru_cache(100)  # several checks ask
+def name_words(text: str) -> tuple[str, ...]:
     """`dbPassword_RO` as db, password and ro."""
-    return list(map(str.lower, regex(NAME_WORD).findall(text)))
+    return tuple(map(str.lower, regex(NAME_WORD).findall(text)))
 
 
 def _has_both_cases(text: str) -> bool:
@@ -1691,7 +1692,7 @@ def look_of(value: str) -> int:
     return _look_of_form(value.translate(LIKE_DIGITS))
 
 
-@functools.lru_cache(5000)
+@functools.lru_cache(100000)  # a long text is scanned again once a value has gone
 def _look_of_form(value: str) -> int:
     look = _look_of_parts(value) if len(value) >= 6 and " " not in value and value.isascii() else NAME
     if look == NAME or is_stand_in(value) or regex(NAME_WITH_TERM).fullmatch(value):
@@ -1812,15 +1813,11 @@ def _owner(before: str, word: str, ending: str) -> str:
     return word.removesuffix(ending) or before if word.endswith(ending) else ""
 
 
+@functools.lru_cache(5000)
 def cue_strength(before: str, word: str) -> int:
     """Of a word, given the one before it."""
     if word.isascii() and not word.endswith(CUE_ENDINGS):
         return CUE_WORDS.get(word, NO_CUE)
-    return _strength_by_ending(before, word)
-
-
-@functools.lru_cache(5000)
-def _strength_by_ending(before: str, word: str) -> int:
     if word.endswith(PASSWORD_ENDINGS) or any(each in word for each in UNSPACED_PASSWORDS):
         return PASSWORD
     if any(_owner(before, word, ending) in PASS_OF for ending in ("pass", "pwd", "pw")):
@@ -1833,7 +1830,7 @@ def _strength_by_ending(before: str, word: str) -> int:
 @functools.lru_cache(5000)
 def _words_of_piece(piece: str) -> tuple[str, ...]:
     """Of text without a space."""
-    return tuple(name_words(regex(NO_WORDS).sub(" ", piece)))
+    return name_words(regex(NO_WORDS).sub(" ", piece))
 
 
 def _least_look_after(word: str, sparing_all: Collection[str], sparing_hashes: Collection[str]) -> int:
@@ -1988,7 +1985,7 @@ KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-
 QUOTED = r"""\\"(?P<escaped>[^"\\\n]{1,4000})\\"|"(?P<double>(?:[^"\\\n]|\\.){1,4000})"|'(?P<single>[^'\n]{1,4000})'"""
 VALUE = rf"""(?:{QUOTED}|`(?P<ticked>[^`\s]{{1,4000}})`|(?P<bare>[^\s"'`]{{1,4000}}))"""
 NAME_END = (
-    r"((?i:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|psk|secret|token|key))"
+    r"(?=[KPSTkpst])((?i:pass(?:w(?:or)?d|wort|phrase|code)?|pwd|psk|secret|token|key))"
     r"(?i:[_.-]?(?:\d\d?|value|prod|production|dev|test|staging|old|new|base|b64|data))?"
 )
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -1997,7 +1994,8 @@ NAME_HINTS = "pass pwd psk secret token key"
 # number or time. It ends before `@host` or `&name=`.
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
 RUN = (
-    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?![A-Za-z][a-z]*\.?\s|[\d./TZ-]+(?!{RUN_CHARACTER}))"
+    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?={RUN_CHARACTER}{{6}})"
+    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
     r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
 )
