@@ -8749,6 +8749,7 @@ DIMENSIONS = 192
 LEVELS = (-10, -3, 3, 10)  # what the table's two bits for a dimension stand for
 LANE_BYTES = 4
 ONES = int.from_bytes(b"\1\0\0\0" * DIMENSIONS, "little")  # 1 in every lane
+LOWEST_LEVELS = ONES * LEVELS[0]
 SIGNS = ONES << 31  # adding them keeps a negative lane from borrowing from the next
 ROUNDING = SIGNS + (ONES << 23)  # and half a step of each lane's top byte
 LOW_BYTES = ONES * 255
@@ -8850,8 +8851,8 @@ class WordTable:
         if not entry:
             return sum(map(self.vector, pieces_of(word, self.entry)))
         scale, codes = entry.split()
-        lanes = b"".join(map(self._lanes_of_byte.__getitem__, binascii.a2b_base64(codes)))
-        return (int.from_bytes(lanes, "little") + ONES * LEVELS[0]) * int(scale)
+        lanes = b"".join(operator.itemgetter(*binascii.a2b_base64(codes))(self._lanes_of_byte))
+        return (int.from_bytes(lanes, "little") + LOWEST_LEVELS) * int(scale)
 
     def _mark(self, word: str) -> bytes:
         return mark_of(vector) if (vector := self.vector(word)) else b""
