@@ -6550,7 +6550,8 @@ class Rehearsal(Disk):
 
 def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoRef | None = None) -> Stored:
     file = verbatim(raw)
-    parsed = parse_note(file.readable(), path)
+    text = file.readable()
+    parsed = parse_note(text, path)
     found: Tally = {}
     shown = masked(parsed, path, redact, found)
     faults = [("value", redact(remark)) for remark in [*parsed.remarks.values(), *map(str, parsed.doubts)]]
@@ -6562,7 +6563,7 @@ def stored_from(raw: bytes, root: str, path: str, redact: Redactor, owner: RepoR
         shown = shown._replace(imported_hash=import_hash(shown))
     if file.has_stray_bytes():
         faults.append(("encoding", NOT_UTF8))
-    if owner and (line := conflict_line(file.readable(), even_fenced=True)):  # git merges these files
+    if owner and (line := conflict_line(text, even_fenced=True)):  # git merges these files
         faults.append(("value", f"line {line}: {FENCED_MARKERS}"))
     credentials = sorted(found.keys() - ADDRESS_KINDS)
     if credentials and scrubbed(raw, path, sure_redactor) != raw:
@@ -10564,13 +10565,14 @@ def with_description(file: Verbatim, description: str) -> Verbatim:
 
 def _has_nearly(file: Verbatim, digest: str) -> bool:
     """Whether its description differs at most in the number of notes, and by one in a hundred."""
-    number, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
-    count = int(number)
-    near = [f"{DIGEST_OPENING}{each} {rest}" for each in range(count - count // 100, count + count // 100 + 1)]
     try:
-        return split_document(file.readable()).values(["description"]).get("description") in near
+        description = str(split_document(file.readable()).values(["description"]).get("description"))
     except ParseError:
         return False
+    count, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
+    filed = description.removeprefix(DIGEST_OPENING).partition(" ")[0]
+    is_same_text = filed.isdecimal() and description == f"{DIGEST_OPENING}{filed} {rest}"
+    return is_same_text and abs(float(filed) - int(count)) <= int(count) // 100
 
 
 class DigestFiles(NamedTuple):
@@ -17023,10 +17025,6 @@ def drop_lost_folders(exchange: Exchange) -> None:
             raise AgentMemoryError(f"{folder} is a link to a folder that is not there; connect that, then sync again")
         if len(files) > MOST_DELETED_BY_HAND and not any(os.path.lexists(hold.file(file.path)) for file in files):
             baseline.drop(file.key for file in files)
-    tasks = [path for path in baseline.files if path.startswith("progress/")]
-    lost = [path for path in tasks if not os.path.isdir(os.path.dirname(hold.file(path)))]  # `--done` leaves the folder
-    baseline.drop(lost)
-    baseline.save(untaken=baseline.untaken.union(lost))  # or they would count as taken in and finished
 
 
 def fetch_arrivals(exchange: Exchange, remote: Remote) -> None:
@@ -17287,7 +17285,7 @@ def _break_circles(exchange: Exchange) -> None:
             exchange.report.conflicts.append(note_id)
 
 
-def _keep_state(exchange: Exchange, parcel: Parcel) -> None:
+def keep_state(exchange: Exchange, parcel: Parcel) -> None:
     top, *_, name = parcel.path.split("/")
     thread = name.removesuffix(PREVIOUS_ENDING).removesuffix(".md")
     path = f"history/_{top}/{thread}/{version_hash(parcel.data)}.md"
@@ -17316,7 +17314,7 @@ def _merged_state(exchange: Exchange, base: bytes | None, ours: Parcel, theirs: 
         with contextlib.suppress(ParseError):
             return _merged_checkpoints(base or b"", ours.data, theirs.data)
     winner, loser = sorted([ours, theirs], key=_time_written, reverse=True)
-    _keep_state(exchange, loser)
+    keep_state(exchange, loser)
     exchange.report.conflicts += [] if ours.path.endswith(PREVIOUS_ENDING) else [ours.path]
     return winner.data
 
@@ -17339,6 +17337,15 @@ def _take_state(exchange: Exchange, parcel: Parcel) -> None:
             make_folder(exchange.hold.file("handoffs"), is_private=True)
         exchange.library.receive_file(exchange.hold.file(path), theirs)
     _note_as_synced(exchange, path, parcel)
+
+
+def restore_lost_tasks(exchange: Exchange) -> None:
+    """`progress --done` leaves a task's folder, so without it they were lost. They return as last synced."""
+    hold = exchange.hold
+    tasks = [path for path in exchange.baseline.files if path.startswith("progress/") and not hold.fault_of(path)]
+    for path in [task for task in tasks if not os.path.isdir(os.path.dirname(hold.file(task)))]:
+        exchange.library.receive_file(hold.file(path), exchange.baseline.content(path))
+        exchange.report.received.append(path)
 
 
 def _take_finished_tasks(exchange: Exchange) -> None:
@@ -17387,11 +17394,7 @@ def receive(exchange: Exchange) -> None:
     threads = [file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.untaken]
     if threads and not exchange.library.is_rehearsal:
         Threads(exchange.session.workspace, exchange.session.redact).update_index(threads)
-    baseline = exchange.baseline
-    lost_tasks = [path for path in baseline.untaken if path.startswith("progress/") and path not in baseline.files]
-    baseline.save(
-        exchange.theirs.ledger.lineage, [*exchange.report.refused, *lost_tasks]
-    )  # another remote may hold them
+    exchange.baseline.save(exchange.theirs.ledger.lineage, exchange.report.refused)
 
 
 # ==================================================================================================
@@ -17494,6 +17497,9 @@ class Outbox:
 
     def _add_other_files(self) -> None:
         exchange, files = self.exchange, self.baseline.files
+        for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
+            if not os.path.lexists(exchange.hold.file(path)) and exchange.hold.read(path) is None:
+                self._add_deleted_state(path)
         for path in exchange.hold.other_files():
             if path.startswith("history/") and path in exchange.theirs.blobs:
                 continue
@@ -17501,18 +17507,19 @@ class Outbox:
             is_own = not owner or owner in self._notes or owner in files  # else it may be a linked folder's
             if is_own and cargo_kind(path) and path not in exchange.erased:
                 self._add_file(path, path)
-        for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
-            if not os.path.lexists(exchange.hold.file(path)) and exchange.hold.read(path) is None:
-                self._add_deleted_state(path)
 
     def _add_deleted_state(self, path: str) -> None:
-        """For the others, a task is finished and a handoff is done."""
+        """For the others, a task is finished and a handoff is done. It may have been a mishap, so the text is kept."""
+        data = self.baseline.content(path) or b""
+        if self.exchange.hold.fault_of(path):  # such as a link to a disk that is not there
+            return
         if path.startswith("progress/"):
+            keep_state(self.exchange, Parcel(path, data))
             self.changes[path] = None
             self.names.append(path)
         elif not path.endswith(PREVIOUS_ENDING):
             with contextlib.suppress(ParseError):
-                file = verbatim(self.baseline.content(path) or b"")
+                file = verbatim(data)
                 self._add(path, Parcel(path, with_entries(file, {"status": ["status: done"]}).to_bytes()))
 
     def _add_reads(self) -> None:
@@ -17713,6 +17720,7 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         bury_here(exchange)
         if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
             return False
+        restore_lost_tasks(exchange)
         places = exchange_places(exchange)
         receive(exchange)
         if was_forgotten_elsewhere:  # a note that had the same title may have another by now

@@ -120,6 +120,7 @@ class Digest(Installing):
             self.assertIn(f" {count} notes, 0 constraints", self.digest())
         self.write(note("rule", type="constraint"))
         self.assertIn(" 205 notes, 1 constraint", self.digest())
+        self.assertIn("Title of n-0;", self.digest())
         self.ok("forget", "n-0", "--yes")
         self.assertNotIn("Title of n-0;", self.digest())
         self.write(note("last"))

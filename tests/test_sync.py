@@ -90,6 +90,26 @@ class Carrying(SyncCase):
         for machine in (self.laptop, self.desktop):
             self.assertEqual(len(list((machine.store / "progress").rglob("*.md"))), 2)
 
+    def test_a_task_whose_file_is_gone_leaves_its_text_in_history_everywhere(self):
+        self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
+        self.join()
+        shutil.rmtree(self.laptop.store / "progress")
+        self.laptop.ok("progress", "two", "New", cwd=self.cwd)  # which makes the folder again
+        for machine in (self.laptop, self.desktop):
+            machine.sync()
+            (kept,) = (machine.store / "history" / "_progress" / "progress-one").iterdir()
+            self.assertIn("Half", read(kept))
+
+    @posix_only
+    def test_tasks_behind_a_broken_link_are_not_finished(self):
+        self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
+        self.join()
+        shutil.rmtree(self.laptop.store / "progress")
+        (self.laptop.store / "progress").symlink_to(self.scratch / "unplugged")
+        self.settle()
+        self.assertEqual(len(list((self.desktop.store / "progress").rglob("*.md"))), 1)
+        self.assertFalse((self.scratch / "unplugged").exists())
+
     @posix_only
     def test_nothing_else_leaves_the_machine(self):
         vault, repo = self.scratch / "vault", self.repo()
