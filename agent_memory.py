@@ -6833,9 +6833,10 @@ CREATE VIEW file AS SELECT * FROM readonly_for_release_1_0
 OUTSIDE_FAULTS = ("locked", "readonly", "full", "unable to open", "disk I/O")
 IN_MEMORY = ":memory:"
 # A team note's links add to the degree of its own folder's notes alone, or they would choose the digest's topics.
-NO_TEAMS = f"NOT BETWEEN '{TEAM_PREFIX}' AND '{TEAM_PREFIX}~'"  # with GLOB, each change would keep a journal of its own
-ADD_TO_DEGREE = f"UPDATE note SET degree = degree + ?1 WHERE id = ?2 AND (root = ?3 OR ?3 {NO_TEAMS})"
-DEGREE = f"SELECT count(*) FROM link WHERE id = :id AND (root = :root OR root {NO_TEAMS})"
+# A range stands for the prefix (`~` sorts last), because with GLOB each change would keep a journal of its own.
+IS_NO_TEAM_ROOT = f"NOT BETWEEN '{TEAM_PREFIX}' AND '{TEAM_PREFIX}~'"
+ADD_TO_DEGREE = f"UPDATE note SET degree = degree + ?1 WHERE id = ?2 AND (root = ?3 OR ?3 {IS_NO_TEAM_ROOT})"
+DEGREE = f"SELECT count(*) FROM link WHERE id = :id AND (root = :root OR root {IS_NO_TEAM_ROOT})"
 BUSY_SECONDS = 5.0
 COMMIT_WAIT_SECONDS = 0.25  # long enough for an ordinary reader. After that, the next command catches up
 
@@ -8837,7 +8838,7 @@ class WordTable:
 
     def _search(self, word: str) -> str:
         self._searches += 1
-        if self._searches == MANY_SEARCHES:
+        if self._searches == MANY_SEARCHES:  # from here on, `entry` looks in a dictionary instead
             self.entry = dict(line.split(" ", 1) for line in self._data[self._start :].decode().splitlines()).get
         data, sought = self._data, f"{word} ".encode()
         low, high = self._start, len(data)
@@ -10572,7 +10573,7 @@ def _has_nearly(file: Verbatim, digest: str) -> bool:
     count, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
     filed = description.removeprefix(DIGEST_OPENING).partition(" ")[0]
     is_same_text = filed.isdecimal() and description == f"{DIGEST_OPENING}{filed} {rest}"
-    return is_same_text and abs(float(filed) - int(count)) <= int(count) // 100
+    return is_same_text and abs(float(filed) - int(count)) <= int(count) // 100  # float takes any length
 
 
 class DigestFiles(NamedTuple):
@@ -17025,6 +17026,10 @@ def drop_lost_folders(exchange: Exchange) -> None:
             raise AgentMemoryError(f"{folder} is a link to a folder that is not there; connect that, then sync again")
         if len(files) > MOST_DELETED_BY_HAND and not any(os.path.lexists(hold.file(file.path)) for file in files):
             baseline.drop(file.key for file in files)
+    tasks = [path for path in baseline.files if path.startswith("progress/")]
+    lost = [path for path in tasks if not os.path.isdir(os.path.dirname(hold.file(path)))]  # `--done` leaves the folder
+    baseline.drop(lost)
+    baseline.save(untaken=baseline.untaken.union(lost))  # or they would count as taken in and finished
 
 
 def fetch_arrivals(exchange: Exchange, remote: Remote) -> None:
@@ -17285,11 +17290,14 @@ def _break_circles(exchange: Exchange) -> None:
             exchange.report.conflicts.append(note_id)
 
 
-def keep_state(exchange: Exchange, parcel: Parcel) -> None:
+def kept_state_path(parcel: Parcel) -> str:
     top, *_, name = parcel.path.split("/")
     thread = name.removesuffix(PREVIOUS_ENDING).removesuffix(".md")
-    path = f"history/_{top}/{thread}/{version_hash(parcel.data)}.md"
-    exchange.library.receive_file(exchange.hold.file(path), sure_redactor.file(parcel.data, {}))
+    return f"history/_{top}/{thread}/{version_hash(parcel.data)}.md"
+
+
+def keep_state(exchange: Exchange, parcel: Parcel) -> None:
+    exchange.library.receive_file(exchange.hold.file(kept_state_path(parcel)), sure_redactor.file(parcel.data, {}))
 
 
 def _merged_checkpoints(base: bytes, ours: bytes, theirs: bytes) -> bytes:
@@ -17339,15 +17347,6 @@ def _take_state(exchange: Exchange, parcel: Parcel) -> None:
     _note_as_synced(exchange, path, parcel)
 
 
-def restore_lost_tasks(exchange: Exchange) -> None:
-    """`progress --done` leaves a task's folder, so without it they were lost. They return as last synced."""
-    hold = exchange.hold
-    tasks = [path for path in exchange.baseline.files if path.startswith("progress/") and not hold.fault_of(path)]
-    for path in [task for task in tasks if not os.path.isdir(os.path.dirname(hold.file(task)))]:
-        exchange.library.receive_file(hold.file(path), exchange.baseline.content(path))
-        exchange.report.received.append(path)
-
-
 def _take_finished_tasks(exchange: Exchange) -> None:
     """`progress --done` deletes a file. It was that, and no mishap, if the snapshot has taken in the last text."""
     theirs = exchange.theirs
@@ -17394,7 +17393,10 @@ def receive(exchange: Exchange) -> None:
     threads = [file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.untaken]
     if threads and not exchange.library.is_rehearsal:
         Threads(exchange.session.workspace, exchange.session.redact).update_index(threads)
-    exchange.baseline.save(exchange.theirs.ledger.lineage, exchange.report.refused)
+    baseline = exchange.baseline
+    # A lost task that this remote lacks stays untaken, as another remote may hold it.
+    lost_tasks = [path for path in baseline.untaken if path.startswith("progress/") and path not in baseline.files]
+    baseline.save(exchange.theirs.ledger.lineage, [*exchange.report.refused, *lost_tasks])
 
 
 # ==================================================================================================
@@ -17508,19 +17510,23 @@ class Outbox:
             if is_own and cargo_kind(path) and path not in exchange.erased:
                 self._add_file(path, path)
 
-    def _add_deleted_state(self, path: str) -> None:
-        """For the others, a task is finished and a handoff is done. It may have been a mishap, so the text is kept."""
-        data = self.baseline.content(path) or b""
-        if self.exchange.hold.fault_of(path):  # such as a link to a disk that is not there
+    def _add_finished_task(self, parcel: Parcel) -> None:
+        """Its file may have gone by a mishap, so its last text is kept."""
+        if fault := self.exchange.hold.fault_of(kept_state_path(parcel)):
+            self.exchange.report.withheld[parcel.path] = f"its last text cannot go to history/_progress: {fault}"
             return
+        keep_state(self.exchange, parcel)
+        self.changes[parcel.path] = None
+        self.names.append(parcel.path)
+
+    def _add_deleted_state(self, path: str) -> None:
+        """For the others, a task is finished and a handoff is done."""
+        data = self.baseline.content(path) or b""
         if path.startswith("progress/"):
-            keep_state(self.exchange, Parcel(path, data))
-            self.changes[path] = None
-            self.names.append(path)
+            self._add_finished_task(Parcel(path, data))
         elif not path.endswith(PREVIOUS_ENDING):
             with contextlib.suppress(ParseError):
-                file = verbatim(data)
-                self._add(path, Parcel(path, with_entries(file, {"status": ["status: done"]}).to_bytes()))
+                self._add(path, Parcel(path, with_entries(verbatim(data), {"status": ["status: done"]}).to_bytes()))
 
     def _add_reads(self) -> None:
         """Counts only grow, so the greater is the later. Only the ids of notes that travel do."""
@@ -17720,7 +17726,6 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         bury_here(exchange)
         if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
             return False
-        restore_lost_tasks(exchange)
         places = exchange_places(exchange)
         receive(exchange)
         if was_forgotten_elsewhere:  # a note that had the same title may have another by now

@@ -101,6 +101,19 @@ class Carrying(SyncCase):
             self.assertIn("Half", read(kept))
 
     @posix_only
+    def test_a_task_is_not_finished_elsewhere_while_its_text_cannot_be_kept(self):
+        self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
+        self.join()
+        (self.laptop.store / "history").mkdir(exist_ok=True)
+        (self.laptop.store / "history" / "_progress").symlink_to(self.scratch / "unplugged")
+        self.laptop.ok("progress", "one", "--done", cwd=self.cwd)
+        (withheld,) = self.laptop.sync()["withheld"]
+        self.assertIn("a link", withheld["reason"])
+        self.desktop.sync()
+        self.assertEqual(len(list((self.desktop.store / "progress").rglob("*.md"))), 1)
+        self.assertFalse((self.scratch / "unplugged").exists())
+
+    @posix_only
     def test_tasks_behind_a_broken_link_are_not_finished(self):
         self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
         self.join()
