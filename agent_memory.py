@@ -1791,6 +1791,7 @@ PUBLIC_WORDS = frozenset(
     "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
     "certificate cert pod recipient deployment pub pk".split()
 )
+SURELY_PUBLIC_WORDS = frozenset("id hash cursor request trace".split())  # even with a provider's prefix
 # After these a hash, or a word with digits, is what it seems, as in `fixed in`.
 PLACE_WORDS = frozenset(
     "in at on of since from by commit rev revision head tag branch build version release image trace request tenant "
@@ -1933,7 +1934,8 @@ def _cued_places(text: str) -> bytearray:
 def _is_lone_token(text: str, start: int, end: int) -> bool:
     """With no cue near, any sign that a value is public spares it. If it has a prefix, only a sure sign does."""
     value = text[start:end]
-    is_worth_a_look = len(value) >= 8 and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
+    is_long_enough = len(value) >= (SHORTEST_TOKEN if value.isalnum() else 8)
+    is_worth_a_look = is_long_enough and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
     if not is_worth_a_look or look_of(value) < TOKEN:
         return False
     before = _within_reach(text, start)
@@ -1942,7 +1944,7 @@ def _is_lone_token(text: str, start: int, end: int) -> bool:
     if _is_amid_ids(before) or least == NEVER:
         return False
     if _has_both_cases(value) and regex(PREFIXED_TOKEN).fullmatch(value):  # unlike a tag such as main_<commit>
-        return {"id", "hash", "cursor", "request", "trace"}.isdisjoint(name_words(lead))
+        return SURELY_PUBLIC_WORDS.isdisjoint(name_words(lead))
     return not least and PUBLIC_WORDS.isdisjoint(name_words(lead))
 
 
@@ -2242,7 +2244,8 @@ def _is_assigned(match: re.Match[str]) -> bool:
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
         return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
     is_chosen = look_of(value) >= CHOSEN
-    if _is_code(value) and not (is_chosen and match[1].lower().startswith("pass") and value[-1].isdigit()):
+    is_numbered_word = match[1].lower().startswith("pass") and regex(r"[^(]+\d").fullmatch(value)  # as MyPassword1
+    if _is_code(value) and not (is_chosen and is_numbered_word):
         return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
     return is_chosen or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))

@@ -10,6 +10,7 @@ import py_compile
 import shutil
 import signal
 import stat
+import struct
 import subprocess
 import sys
 import tempfile
@@ -54,6 +55,7 @@ _environment = clean_environment(SCRATCH / "home")
 os.environ.clear()
 os.environ.update(_environment)
 sys.path.insert(0, str(ROOT))
+gc.set_threshold(100000)
 
 BUILT = Path(OUTER_ENVIRONMENT.get("BUILT_PROGRAM", SCRATCH))  # tests/run.py builds one for all files
 PYZ = BUILT / "agent-memory.pyz"
@@ -76,6 +78,13 @@ def unused_program():
     return module
 
 
+def reuse_bytecode(source, cache, **_):
+    """For a forked `setup`, which would compile the same module again. Run as a .pyz, it does."""
+    compiled = Path(importlib.util.cache_from_source(UNPACKED / "agent_memory.py")).read_bytes()
+    status = os.stat(source)
+    put(Path(cache), compiled[:4] + struct.pack("<3I", 0, int(status.st_mtime), status.st_size) + compiled[16:])
+
+
 def run_forked(arguments, input, cwd, env, timeout, prelude=""):
     """The command in a process of its own, like `subprocess.run`. Starting Python would be most of the suite's time."""
     program = unused_program()
@@ -86,6 +95,7 @@ def run_forked(arguments, input, cwd, env, timeout, prelude=""):
             try:
                 gc.disable()  # it would copy every page of the parent's
                 signal.alarm(timeout)
+                py_compile.compile = reuse_bytecode
                 for number, (name, file) in enumerate({"stdin": stdin, "stdout": stdout, "stderr": stderr}.items()):
                     os.dup2(file.fileno(), number)
                     setattr(sys, name, open(number, "w" if number else "r", encoding="utf-8"))  # noqa: SIM115

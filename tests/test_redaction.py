@@ -295,7 +295,7 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
     *(("--password §", value) for value in ("princess", "1234")),
     *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
-    *(("password: §", value) for value in ("MyPassword1", "Heyyyy2024!", "otter.Harbour31")),
+    *(("password: §", value) for value in ("MyPassword1", "MyPass#1", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
@@ -391,6 +391,7 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    UPDATE users SET password = crypt($1, gen_salt('bf'))
     find /var/lib/mysql -type f -name '*.ibd' -print
     ssh mongo-1 -i key.pem -p 2222
     The request req_‹a30› failed

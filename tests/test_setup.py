@@ -17,7 +17,10 @@ EVERY_TOOL = (*TOOLS, f"{APPS}/Claude", *(f"{APPS}/{editor}/User/History" for ed
 THEIR_SKILL = "---\nname: mine\ndescription: My own words.\n---\n\nMy own steps.\n"
 
 # Compiling is most of the time that `setup` takes, and the launcher makes up for it when first run.
-NO_BYTECODE = "import py_compile; py_compile.compile = lambda *args, **options: None\n"
+NO_BYTECODE = """import py_compile
+if py_compile.compile.__name__ != "reuse_bytecode":
+    py_compile.compile = lambda *args, **options: None
+"""
 BREAK_LINKS = """import os
 def link(*args, **options): {}
 os.symlink = link

@@ -114,7 +114,7 @@ class Digest(Installing):
         self.assertIn("12 notes, 2 constraints", self.digest())
 
     def test_among_hundreds_the_count_alone_may_lag_by_one_in_a_hundred(self):
-        self.write(*(note(f"n-{number}", importance=6) for number in range(200)))
+        self.write(*(note(f"n-{number}", importance=6 if number else 7) for number in range(200)))
         for number, count in enumerate((200, 200, 203, 203)):
             self.write(note(f"one-more-{number}"))
             self.assertIn(f" {count} notes, 0 constraints", self.digest())

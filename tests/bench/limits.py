@@ -6,6 +6,7 @@ Each run is capped at 512 MB on Linux. Exits 1 if a row is too slow or has the w
 """
 
 import random
+import string
 import subprocess
 import sys
 import time
@@ -72,6 +73,14 @@ def bodies():
         "| a | key |\n|---|---|\n" + "".join(f"|a{number}b|c{number}d|\n" for number in range(MIB // 12)),
     )
     yield "different names", " ".join(f"getUser{number}ById" for number in range(MIB // 12))
+    yield "random characters", "".join(rng.choices(string.printable[:95], k=MIB))
+    yield (
+        "random words",
+        "".join(rng.choice(string.ascii_letters + "0123456789") if at % 15 else " " for at in range(MIB)),
+    )
+    for cue in ("user", "password"):
+        values = (f"{''.join(rng.choices('aeimnprstw', k=5))}1" if at % 13 else cue for at in range(MIB // 6))
+        yield f"random values after {cue}", " ".join(values)
     yield "different Chinese", "".join(chr(rng.randrange(0x4E00, 0x9FFF)) for _ in range(MIB // 3))
     yield "different paths", " ".join(f"src/f{number}.py:{number}" for number in range(MIB // 12))
     yield "different lines", " ".join(f"src/a.py:{number}" for number in range(MIB // 10))
