@@ -2245,7 +2245,7 @@ def _is_assigned(match: re.Match[str]) -> bool:
         return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
     is_chosen = look_of(value) >= CHOSEN
     is_numbered_word = match[1].lower().startswith("pass") and regex(r"[^(]+\d").fullmatch(value)  # as MyPassword1
-    if _is_code(value) and not (is_chosen and is_numbered_word):
+    if _is_code(value) and not (is_numbered_word and (is_chosen or value[0].isupper())):
         return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
     return is_chosen or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))

@@ -295,7 +295,7 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
     *(("--password §", value) for value in ("princess", "1234")),
     *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
-    *(("password: §", value) for value in ("MyPassword1", "MyPass#1", "Heyyyy2024!", "otter.Harbour31")),
+    *(("password: §", value) for value in ("MyPassword1", "My_Pass1", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
