@@ -280,6 +280,24 @@ RANDOM_VALUE = rows(r"""
     INSERT INTO clients (name, token)⏎VALUES ('kiosk', '§');
     """)
 AWKWARD_VALUES = [
+    ("The password is §", "plum.otter.lantern.harbour"),
+    ("Password for it: §", "otter#lantern"),
+    ("The password for the pod is §", "walnut42"),
+    ("Cookie: visitor=§", "walnut42"),
+    ("The password for staging is §", "plum-otter-lantern"),
+    ("connect to mysql on the old box with -p§", "walnut42"),
+    ("SIGNER_KEY=§", "walnutharbour2031"),
+    ("password: §", "secret123"),
+    ("password: §", "Xk2(Lp9Zr4Vq7Tb"),
+    ("<x>DB_PASSWORD=§</x>", "marmalade"),
+    ("DB_PASSWORD=§\\nOTHER: 1", "marmalade"),
+    ("https://example.com/?sig=§", "qZxKvJwQpXzYkVjW"),
+    ("--password § the rest", "princess"),
+    ("--password §", "hunters"),
+    ("api key: §", "idXk2Lp9Zr4Vq7TbWm3"),
+    ("password: §", "qZxKvJwQpXzYkVjW"),
+    ("login §", "Upl0adPortal"),
+    ("Note the password, §", "secret123"),
     *((place, "Xk2Lp9Zr4V") for place in ("cmdkey /add:build /p:§", "deploy -p \\\n  §")),
     *((place, made_up("‹a32›")) for place in ('{"role":"arn:aws:iam::1:role/x","token":"§"}', "warn:token=§")),
     ("API key (beta channel): §", made_up("‹a32›")),
@@ -391,6 +409,36 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    password: !Ref DbPassword
+    log.info("password=%s", masked)
+    password="%(secret)s"
+    token = "yyyy-MM-ddTHH:mm:ssZ"
+    deploy --password --verbose
+    password: ENC[AES256_GCM,data:Zm9v]
+    DB_PASSWORD=C:\Secrets\db
+    "client-secret": "^2.10.4"
+    DB_PASSWORD=$DB_PASS_2
+    DB_PASSWORD=$env:Pass
+    DB_PASSWORD=arn:aws:ssm:::parameter/db
+    DB_PASSWORD=vault:kv/db
+    DB_PASSWORD=sha256:abcd
+    password = "#{pass}!"
+    DB_PASSWORD=?
+    curl -u admin:PASSWORD https://example.com
+    docker build --secret id=npmrc .
+    Cookie: session=<value>
+    Cookie: theme=dark
+    password: vault.read(path)
+    password: config.database.value
+    password: [first, second]
+    DB_PASSWORD=getenv(name)
+    password=form.value
+    password = DEFAULT_VALUE
+    print("password: ", name, "ok")
+    "password": "Your account key"
+    SORT_KEY=order2
+    BATCH_KEY=order2024
+    api key: pk_live_‹a24›
     UPDATE users SET password = crypt($1, gen_salt('bf'))
     find /var/lib/mysql -type f -name '*.ibd' -print
     ssh mongo-1 -i key.pem -p 2222
@@ -522,6 +570,18 @@ ORDINARY_CODE = rows(r"""
     Authorization: Bearer $TOKEN
     """)
 ORDINARY_PROSE = rows(r"""
+    The password check is in lib/auth2/verify3
+    The password reset runs with -Xmx512m
+    The password hint calls Account#total2 first
+    The password page says a-b-c
+    The password page is at 2fa-setup-page
+    The password file is creds2.kdbx
+    token for https://example.com/a%2Fb%2Fcd%3Def%20gh
+    The password is `os.environ`
+    The password is "${VALUE}"
+    The password is ${VALUE_2}
+    The password is ok!
+    The token has sha512_‹a40›
     The password is required.
     The password is hashed with bcrypt.
     The password is argon2id-hashed.
