@@ -2230,6 +2230,12 @@ def _is_named(match: re.Match[str]) -> bool:
     return (_is_credentials_name(name) or is_quoted_secret or is_long_key) and _is_literal(match)
 
 
+def _is_numbered_word(value: str) -> bool:
+    """As `MyPassword1` or `My_Pass1`, which read as code too, and unlike `crypt($1` or `Form.password1`."""
+    pattern = r"(?![\w.]+\(\$\d+$).+\d" if look_of(value) >= CHOSEN else r"[A-Z]\w*\d"
+    return bool(regex(pattern).fullmatch(value))
+
+
 def _is_assigned(match: re.Match[str]) -> bool:
     """Whether `name = value` is a setting. In code or in a sentence, a word after such a name is no secret."""
     value, sign = _value(match), match[2]
@@ -2243,12 +2249,10 @@ def _is_assigned(match: re.Match[str]) -> bool:
     rest = match.string[_value_span(match)[1] : match.end() + 20]
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
         return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
-    is_chosen = look_of(value) >= CHOSEN
-    is_numbered_word = match[1].lower().startswith("pass") and regex(r"[^(]+\d").fullmatch(value)  # as MyPassword1
-    if _is_code(value) and not (is_numbered_word and (is_chosen or value[0].isupper())):
+    if _is_code(value) and not (match[1].lower().startswith("pass") and _is_numbered_word(value)):
         return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
-    return is_chosen or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
+    return _is_no_name(match) or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
 
 
 def _is_flags_value(match: re.Match[str]) -> bool:
@@ -2291,6 +2295,7 @@ SLOT_RULES: tuple[Rule, ...] = (
         rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:[brN](?=[\"']))?{VALUE}", _is_assigned),
     ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
         _is_flags_value),
+    # A call is known by its end: a quote and a bracket.
     ("secret", "\") ')", rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?{NAME_END}"""
         rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
     ("secret", "value", rf"""{NAME_END}["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
@@ -10576,7 +10581,7 @@ def _has_nearly(file: Verbatim, digest: str) -> bool:
     count, _, rest = digest.removeprefix(DIGEST_OPENING).partition(" ")
     filed = description.removeprefix(DIGEST_OPENING).partition(" ")[0]
     is_same_text = filed.isdecimal() and description == f"{DIGEST_OPENING}{filed} {rest}"
-    return is_same_text and abs(float(filed) - int(count)) <= int(count) // 100  # float takes any length
+    return is_same_text and abs(float(filed) - int(count)) <= int(count) // 100  # int refuses a very long one
 
 
 class DigestFiles(NamedTuple):
@@ -17515,12 +17520,16 @@ class Outbox:
 
     def _add_finished_task(self, parcel: Parcel) -> None:
         """Its file may have gone by a mishap, so its last text is kept."""
-        if fault := self.exchange.hold.fault_of(kept_state_path(parcel)):
-            self.exchange.report.withheld[parcel.path] = f"its last text cannot go to history/_progress: {fault}"
-            return
-        keep_state(self.exchange, parcel)
-        self.changes[parcel.path] = None
-        self.names.append(parcel.path)
+        try:
+            if fault := self.exchange.hold.fault_of(kept_state_path(parcel)):
+                raise AgentMemoryError(fault)
+            keep_state(self.exchange, parcel)
+        except (AgentMemoryError, PermissionError) as error:
+            cause = f"{cause_of(error)}; check its permissions" if isinstance(error, OSError) else error
+            self.exchange.report.withheld[parcel.path] = f"its last text cannot go to history/_progress: {cause}"
+        else:
+            self.changes[parcel.path] = None
+            self.names.append(parcel.path)
 
     def _add_deleted_state(self, path: str) -> None:
         """For the others, a task is finished and a handoff is done."""

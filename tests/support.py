@@ -79,7 +79,7 @@ def unused_program():
 
 
 def reuse_bytecode(source, cache, **_):
-    """For a forked `setup`, which would compile the same module again. Run as a .pyz, it does."""
+    """Spares a forked `setup` compiling the module again. Tests that run the .pyz cover the real step."""
     compiled = Path(importlib.util.cache_from_source(UNPACKED / "agent_memory.py")).read_bytes()
     status = os.stat(source)
     put(Path(cache), compiled[:4] + struct.pack("<3I", 0, int(status.st_mtime), status.st_size) + compiled[16:])

@@ -313,7 +313,7 @@ AWKWARD_VALUES = [
     *(("DB_PASSWORD=§", value) for value in ("MONKEY", "TOPSECRET")),
     *(("--password §", value) for value in ("princess", "1234")),
     *((place, "123456789012345") for place in ("Authorization: Bearer §", "https://example.com/?token=§")),
-    *(("password: §", value) for value in ("MyPassword1", "My_Pass1", "Heyyyy2024!", "otter.Harbour31")),
+    *(("password: §", value) for value in ("MyPassword1", "My_Pass1", "otter(!)42", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
@@ -409,6 +409,8 @@ ORDINARY_NAMES = rows(r"""
     The key class is Slf4jRequestLog, or org.acme.FileAlreadyExistsException
     """)
 ORDINARY_CODE = rows(r"""
+    password = Form.password1
+    password: Types.Argon2
     password: !Ref DbPassword
     log.info("password=%s", masked)
     password="%(secret)s"

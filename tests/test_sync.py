@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from support import note, posix_only, put, read, snapshot
+from support import note, obey_file_modes, posix_only, put, read, snapshot
 from sync_support import BRANCH, SECRET, Machine, SyncCase, objects_in
 
 LINES = "First line.\nSecond line.\nThird line."
@@ -104,9 +104,13 @@ class Carrying(SyncCase):
     def test_a_task_is_not_finished_elsewhere_while_its_text_cannot_be_kept(self):
         self.laptop.ok("progress", "one", "Half", cwd=self.cwd)
         self.join()
-        (self.laptop.store / "history").mkdir(exist_ok=True)
-        (self.laptop.store / "history" / "_progress").symlink_to(self.scratch / "unplugged")
         self.laptop.ok("progress", "one", "--done", cwd=self.cwd)
+        folder = self.laptop.store / "history" / "_progress"
+        folder.mkdir(0o500, parents=True)
+        (withheld,) = self.laptop.ok("sync", preexec_fn=obey_file_modes)["withheld"]
+        self.assertIn("permissions", withheld["reason"])
+        folder.rmdir()
+        folder.symlink_to(self.scratch / "unplugged")
         (withheld,) = self.laptop.sync()["withheld"]
         self.assertIn("a link", withheld["reason"])
         self.desktop.sync()
