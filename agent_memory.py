@@ -1564,7 +1564,8 @@ HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly what it seems
 HEX = 4  # any other long hexadecimal number
 GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
 TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or after a prefix
-NEVER = 7  # more than any value
+PREFIXED = 7  # of both cases and after a prefix, unlike a tag such as main_<commit>
+NEVER = 8  # more than any value
 
 # The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
 FOLLOWERS = (
@@ -1575,18 +1576,33 @@ FOLLOWERS = (
 ).split()
 MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
+SHORTEST_RANDOM = 10
 SHORTEST_TOKEN = 14  # shorter names may look as random, such as STM32F407VGTx
 BASE64_LINE = 60  # characters, at least
 JOINING_SIGNS = frozenset("_-./+=@")  # as in ids, paths and Base64
-NAME_WORD = r"([^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*)"
-LIKE_DIGITS = str.maketrans("1456789", "3232222")  # judged alike, so that a list of numbered names is judged once
 NUMBERED_TERM = (
     r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
     r"|ipv|http|pkcs|fido|win|python)\d{1,5}"
 )
 NAME_WITH_TERM = NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+"
 TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
-DOTTED_PASSWORD = rf"[a-z]{{3,}}(?:\.[a-z]{{3,}}){{3,}}|[A-Za-z]{{3,}}\.(?!{NUMBERED_TERM})[A-Z][a-z]{{2,}}\d\d+"
+PASSWORD_SIGN = r"[!@#$%^&*?]"
+# For a value that no program seems to have made. The first form that its start fits gives its look.
+WRITTEN_FORMS = (
+    (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
+    (NAME, rf"(?:[\W_]*|\w+\.)(?:{TERM})(?![A-Za-z0-9])"),  # sha256-based, crypto.Sha256
+    (PHRASE, r"[a-z]{3,}(?:\.[a-z]{3,}){3,}$"),  # plum.otter.lantern.harbour
+    (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # otter_Harbour31
+    (NAME, r".*\."),  # config.value2
+    (TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
+    (CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
+    (GENERATED, rf"(?=.{{8}})(?=.*\d)(?=.*[a-z])(?=.*[A-Z]).*{PASSWORD_SIGN}"),  # as a password policy asks
+    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*[a-z][0135][a-z]{2}"),  # a digit for a letter, as in Upl0adPortal
+    (CHOSEN, rf"(?=.*\d)(?:.*{PASSWORD_SIGN}|[\W_]*[A-Za-z0-9]+[\W_]*$)|.*\w[!#$%^&*]+\w"),  # walnut42, otter#lantern
+    (NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),  # MAX_SIZE_2, salted-and-hashed, plan-b-first
+    (PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
+)
+WRITTEN_FORM = "|".join(f"({pattern})" for _, pattern in WRITTEN_FORMS)
 PREFIXED_TOKEN = (  # of a provider that no rule names
     r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
     r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-]"
@@ -1616,16 +1632,9 @@ PLAIN_WORDS = frozenset(
 )
 
 
-@functools.lru_cache(1000)
 def is_stand_in(value: str) -> bool:
     """Whether it only stands for a value, or says where one is."""
     return value.lower().strip("!?[]") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
-
-
-@functools.lru_cache(100)  # several checks ask
-def name_words(text: str) -> tuple[str, ...]:
-    """`dbPassword_RO` as db, password and ro."""
-    return tuple(map(str.lower, regex(NAME_WORD).findall(text)))
 
 
 def _has_both_cases(text: str) -> bool:
@@ -1654,72 +1663,48 @@ def _randomness(run: str) -> int:
 def _look_of_run(run: str) -> int:
     digits = run.lower().removeprefix("0x")
     if digits.strip("0123456789abcdef"):
-        return _randomness(run) if len(run) >= 10 else NAME
+        return _randomness(run) if len(run) >= SHORTEST_RANDOM else NAME
     if len(digits) < 20:  # a short commit hash, an address in memory
         return NAME
     return HASH if len(digits) in (40, 64) else HEX
 
 
-def _look_of_password(value: str, runs: Sequence[str]) -> int:
-    """For a value that no program seems to have made."""
-    is_dotted = "." in value and not regex(DOTTED_PASSWORD).fullmatch(value)
-    if is_dotted or regex(TERM).fullmatch(runs[0]) or regex(r"^[-+]|/|^[\W\d]*$").search(value):
-        return NAME
-    digits = sum(map(str.isdigit, value))
-    if digits and regex(r"[!@#$%^&*?]").search(value):
-        is_member = digits == 1 and regex(r"\w+[#$][A-Za-z][\w$]*").fullmatch(value)  # as `Order#total2`
-        if len(value) < 8 or not _has_both_cases(value) or is_member:
-            return CHOSEN
-        return TOKEN if regex(r"[A-Z][a-z]+\d{3,4}[!@#$%*]").fullmatch(value) else GENERATED
-    if len(value) >= 10 and _has_both_cases(value) and regex(r"[a-z][03][a-z]{2}").search(value):
-        return GENERATED  # a digit for a letter, as in Upl0ad
-    if len(runs) == 1:
-        return CHOSEN if digits else NAME
-    if regex(r"\w[!#$%^&*]+\w|^(?:[a-z]+[._-])?[A-Z][a-z]+[_+-]?\d\d+\w?$").search(value):
-        return CHOSEN
-    is_phrase = min(map(len, runs)) > 1 and (len(runs) > 2 or digits) and not value.endswith("ed")
-    return PHRASE if is_phrase and value[0].isalpha() and not value.isupper() else NAME
-
-
-@functools.lru_cache(100)  # several checks ask
-def look_of(value: str) -> int:
-    value = value[:JUDGED_CHARACTERS]
-    ends_like_password = value[:1].isalpha() and value[-3:-1].isdigit() and value[-1] == "*"
-    if len(value) >= SHORTEST_TOKEN and not ends_like_password:
-        value = value.strip("*?")  # as Markdown and questions put them beside a name
-    if "%" in value:
-        value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
-    return _look_of_form(value.translate(LIKE_DIGITS))
-
-
-@functools.lru_cache(100000)  # a long text is scanned again once a value has gone
-def _look_of_form(value: str) -> int:
-    look = _look_of_parts(value) if len(value) >= 6 and " " not in value and value.isascii() else NAME
-    if look == NAME or is_stand_in(value) or regex(NAME_WITH_TERM).fullmatch(value):
-        return NAME
-    return TOKEN if look >= HASH and regex(PREFIXED_TOKEN).fullmatch(value) else look
-
-
-def _look_of_parts(value: str) -> int:
-    runs = regex(r"[A-Za-z0-9]+").findall(value)
-    is_file_or_host = "." in value and regex(r"\.[a-z]{1,5}$|/.*\.[a-z]+$").search(value)
-    if not runs or is_file_or_host:
-        return NAME
+def _look_if_generated(value: str) -> int:
     if value.count("-") >= 4 and regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
         return HASH
+    runs = regex(r"[A-Za-z0-9]+").findall(value)
+    has_both_cases = _has_both_cases(value)
     parts = [run for run in runs if len(run) * 3 > len(value)]
     if len(runs) > 2 and len(set(map(len, runs))) == 1:  # in groups, as a licence key
         parts.append("".join(runs))
-    elif len(runs) > 1 and len(value) >= 12 and _has_both_cases(value):  # random signs cut it anywhere
+    elif len(runs) > 1 and len(value) >= 12 and has_both_cases:  # random signs cut it anywhere
         parts.append(value)
     look = max(map(_look_of_run, parts), default=NAME)
-    if (
-        not SHORTEST_TOKEN <= len(value) < BASE64_LINE
-        or not _has_both_cases(value)
-        or not JOINING_SIGNS.isdisjoint(value)
-    ):
-        look = min(look, GENERATED)
-    return look if look or value.isalpha() else _look_of_password(value, runs)
+    if look and len(value) > 18 and regex(PREFIXED_TOKEN).fullmatch(value):
+        return PREFIXED if has_both_cases else TOKEN
+    may_be_token = SHORTEST_TOKEN <= len(value) < BASE64_LINE and has_both_cases and JOINING_SIGNS.isdisjoint(value)
+    return look if may_be_token else min(look, GENERATED)
+
+
+def _look_if_written(value: str) -> int:
+    form = regex(WRITTEN_FORM).match(value)
+    return WRITTEN_FORMS[form.lastindex - 1][0] if form and form.lastindex else NAME
+
+
+@functools.lru_cache(MIB // 6)  # all that a note can hold, as it is scanned again once a value has gone
+def look_of(value: str) -> int:
+    value = value[:JUDGED_CHARACTERS]
+    if len(value) >= SHORTEST_TOKEN and not regex(r"[A-Za-z].*\d\d\*").fullmatch(value):
+        value = value.strip("*?")  # as Markdown and questions put them beside a name
+    if "%" in value:
+        value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # as a URL spells signs
+    if not regex(r"(?!.*\.[a-z]{1,5}$|.*/.*\.[a-z]+$)[!-~]{6,}").fullmatch(value):  # a file or a host is no secret
+        return NAME
+    look = _look_if_generated(value) if len(value) >= SHORTEST_RANDOM else NAME
+    look = look or _look_if_written(value)
+    if look == NAME or is_stand_in(value) or regex(NAME_WITH_TERM).fullmatch(value):
+        return NAME
+    return look
 
 
 def without_generated(text: str) -> str:
@@ -1733,238 +1718,204 @@ def without_generated(text: str) -> str:
 # Formats: Cues
 # ==================================================================================================
 # How surely a word means a credential, and how near it stands, say how much a value must look like a secret.
+# The words are read once, into a sketch that has the letter of each one's role where that word starts:
+#
+#     the DB_PASS for staging is walnut42
+#     w   w  P    f   w       =  w
 
-NO_CUE = 0
-LOGIN = 1  # credentials are often near
-VAGUE = 2  # it has other meanings too
-CREDENTIAL = 3
-PASSWORD = 4
+PASSWORD = "P"
+SURE_CREDENTIAL = "S"
+CREDENTIAL = "C"  # it may also be a cluster's object or a parser's word
+VAGUE = "V"  # it has other meanings too
+LOGIN = "L"  # credentials are often near
+PUBLIC_ID = "I"  # it says what a value is, as in `request id`, and then that is no secret however it looks
+PLACE = "A"  # after it a hash, or a word with digits, is what it seems, as in `fixed in`
+PURPOSE = "f"
+LINK = "="
+CELL = "|"
+OTHER_WORD = "w"
+NO_ROLE = " "
+
+REACH = 100  # characters
+TABLE_REACH = 3000
 NAMED = 0  # `password: VALUE`, `password is VALUE`
 TOLD = 1  # `the password for staging is VALUE`
-NEAR = 2  # anywhere within reach
-LEAST_LOOK = {
+NEAR = 2  # anywhere before it on its line
+ENOUGH_LOOK = {
     PASSWORD: (PHRASE, CHOSEN, CHOSEN),
+    SURE_CREDENTIAL: (CHOSEN, HASH, HEX),
     CREDENTIAL: (CHOSEN, HASH, HEX),
     VAGUE: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
-    NO_CUE: (NEVER, NEVER, NEVER),
 }
-REACH = 100  # characters
-EARLIER_LINES = 4
-TABLE_REACH = 3000
-LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
-FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
-# A placeholder's kind is no cue, and random text only spells one by chance.
-NO_WORDS = r"(?<=<redacted):[^>\s]*|```\w*|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
-# What follows the value in `use VALUE as the password`.
-ROLE = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""
+CUE = f"[{''.join(ENOUGH_LOOK)}]"
+LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED}
 
 PASSWORD_ENDINGS = tuple(
     "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
     "пароль psk".split()
 )
 UNSPACED_PASSWORDS = ("密码", "密碼", "パスワード", "비밀번호")
-PASS_OF = frozenset("db user admin smtp root store key require bind default become proxy mysql redis".split())
-KEY_OF = frozenset(
-    "api access account private secret signing encryption master license licence subscription client auth app".split()
-)
-TOKEN_OF = KEY_OF | frozenset("bearer bot id refresh security session sas oauth jwt webhook shared consumer".split())
 CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
-CUE_ENDINGS = (*PASSWORD_ENDINGS, *CREDENTIAL_ENDINGS, "pass", "pwd", "pw", "key")
-CUE_WORDS = {
-    **dict.fromkeys("pass pwd pw creds bearer authorization tokens pat dsn jeton".split(), CREDENTIAL),
-    **dict.fromkeys(
-        "key keys jwk jwt auth seed totp otp encrypt unseal sig signature cookie session sid hmac salt pepper "
-        "identified license licence webhook clé clave chave schlüssel".split(),
-        VAGUE,
-    ),
-    **dict.fromkeys(
-        "login logon signin user username admin root sudo account connect connection jdbc authenticate "
-        "authentication code unlock vault pin".split(),
-        LOGIN,
-    ),
+WORDS_BY_ROLE = {
+    SURE_CREDENTIAL: "pwd",
+    CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
+    VAGUE: "key keys jwk jwt auth seed totp otp encrypt unseal sig signature cookie session sid hmac salt pepper "
+    "identified license licence webhook clé clave chave schlüssel",
+    LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
+    "authentication code unlock vault pin",
+    PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
+    "certificate cert pod recipient deployment request trace pub public pk publickeytoken arn",
+    PLACE: "in at on of since from by commit rev revision head tag branch build version release image tenant project "
+    "issue name",
+    LINK: ": = > ： is was s now set changed reset to be value data string b n ist est es lautet",
+    CELL: "|",
 }
-# Between a name and its value these say nothing.
-LINKING_WORDS = frozenset("is was s now set changed reset to be value data string b n ist est es lautet".split())
-# These say what a value is, as in `request id`, and then it is no secret however it looks.
-PUBLIC_WORDS = frozenset(
-    "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment pub pk".split()
+KEY_OWNERS = "api access account private secret signing encryption master license licence subscription client auth app"
+# A word of each group, together or apart: `apikey`, `API key`, `api_key`.
+COMPOUNDS = {
+    first + second: role
+    for role, firsts, seconds in (
+        (PASSWORD, "db user admin smtp root store key require bind default become proxy mysql redis", "pass pwd pw"),
+        (SURE_CREDENTIAL, KEY_OWNERS, "key token secret"),
+        (
+            SURE_CREDENTIAL,
+            "bearer bot id refresh security session sas oauth jwt webhook shared consumer",
+            "token secret",
+        ),
+        (PUBLIC_ID, "public pub publishable site page cursor continuation idempotency cache", "key keys token"),
+        (PLACE, "primary foreign partition sort row object design hash recv", "key keys token"),
+        (PURPOSE, "password passphrase secret token key credentials", "for"),
+    )
+    for first in firsts.split()
+    for second in seconds.split()
+}
+ROLES = {
+    **{word: role for role, words in WORDS_BY_ROLE.items() for word in words.split()},
+    **COMPOUNDS,
+    **dict.fromkeys("\n?&", "\n"),  # a URL's other parameters say nothing of this one
+}
+
+SKETCHED = (
+    r"(:(?:(?<=<redacted:)|(?<=\barn:))[\w:/.-]*>?|```\w*"  # a placeholder's kind, a resource and a language are blank
+    r"|[\n:=>|：]|[?&](?=[\w-]{1,40}=)"
+    # So is random text, which only spells a cue by chance.
+    r"|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
+    r"|PublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*)"  # `dbPassword_RO` is three words
 )
-SURELY_PUBLIC_WORDS = frozenset("id hash cursor request trace".split())  # even with a provider's prefix
-# After these a hash, or a word with digits, is what it seems, as in `fixed in`.
-PLACE_WORDS = frozenset(
-    "in at on of since from by commit rev revision head tag branch build version release image trace request tenant "
-    "project issue name".split()
-)
-# Keys and tokens that are no credentials. The first kind may look generated.
-PUBLIC_KINDS = frozenset("public pub publishable site page cursor continuation idempotency cache".split())
-PLAIN_KINDS = frozenset("primary foreign partition sort row object design hash recv".split())
-
-
-class Demands(NamedTuple):
-    """What some words say of the value after them: the look that is `enough` to go, but for the `least` that may."""
-
-    enough: int
-    least: int
-
-
-def _owner(before: str, word: str, ending: str) -> str:
-    """`api`, of `api key` or `apikey`."""
-    return word.removesuffix(ending) or before if word.endswith(ending) else ""
+LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
+FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
+NAMED_AFTERWARDS = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # `use VALUE as the password`
 
 
 @functools.lru_cache(5000)
-def cue_strength(before: str, word: str) -> int:
-    """Of a word, given the one before it."""
-    if word.isascii() and not word.endswith(CUE_ENDINGS):
-        return CUE_WORDS.get(word, NO_CUE)
-    if word.endswith(PASSWORD_ENDINGS) or any(each in word for each in UNSPACED_PASSWORDS):
+def _role_of(word: str) -> str:
+    if word in ROLES:
+        return ROLES[word]
+    if not word.isalpha():
+        return NO_ROLE
+    if word.endswith(PASSWORD_ENDINGS) or any(map(word.__contains__, UNSPACED_PASSWORDS)):
         return PASSWORD
-    if any(_owner(before, word, ending) in PASS_OF for ending in ("pass", "pwd", "pw")):
-        return PASSWORD
-    if word.endswith(CREDENTIAL_ENDINGS) or _owner(before, word, "key") in KEY_OF:
-        return CREDENTIAL
-    return CUE_WORDS.get(word, NO_CUE)
+    return CREDENTIAL if word.endswith(CREDENTIAL_ENDINGS) else OTHER_WORD
 
 
-@functools.lru_cache(5000)
-def _words_of_piece(piece: str) -> tuple[str, ...]:
-    """Of text without a space."""
-    return name_words(regex(NO_WORDS).sub(" ", piece))
-
-
-def _least_look_after(word: str, sparing_all: Collection[str], sparing_hashes: Collection[str]) -> int:
-    if word in sparing_all:
-        return NEVER
-    return GENERATED if word in sparing_hashes else NAME
-
-
-def demands_of(lead: str) -> Demands:
-    """`lead` is the text before a value."""
-    has_sign = lead.rstrip(" \t\n\"'`*([{").endswith((":", "=", ">", "|", "："))
-    return _demands_of_words(sum(map(_words_of_piece, lead.split()), ()), has_sign)
+def _sketch_of(text: str) -> str:
+    pieces = regex(SKETCHED).split(text)  # every second one is a word or a sign
+    words = list(map(str.lower, pieces[1::2]))
+    roles = [COMPOUNDS.get(before + word) or _role_of(word) for before, word in zip(["", *words], words)]
+    widths = map(operator.add, map(len, pieces[1::2]), map(len, pieces[2::2]))
+    return NO_ROLE * len(pieces[0]) + "".join(map(str.ljust, roles, widths))
 
 
 @functools.lru_cache(1000)
-def _demands_of_words(words: tuple[str, ...], has_sign: bool) -> Demands:
-    telling = ["", "", *(word for word in words if word not in LINKING_WORDS)]
-    *farther, nearest = map(cue_strength, telling, telling[1:])
-    is_introduced = has_sign or (bool(words) and words[-1] in LINKING_WORDS)
-    enough = min(LEAST_LOOK[nearest][NAMED], LEAST_LOOK[max(farther, default=NO_CUE)][TOLD if is_introduced else NEAR])
-    if telling[-1] in ("key", "keys", "token"):
-        kind = telling[-3] if telling[-2] == "key" else telling[-2]  # as in PublicKeyToken
-        return Demands(enough, _least_look_after(kind, PUBLIC_KINDS, PLAIN_KINDS))
-    is_its_purpose = "for" in telling[-4:]  # as in `the password for the pod is`
-    return Demands(enough, NAME if is_its_purpose else _least_look_after(telling[-1], PUBLIC_WORDS, PLACE_WORDS))
+def roles_in(name: str) -> str:
+    return _sketch_of(name).replace(NO_ROLE, "")
 
 
-def _column_heading(text: str, start: int) -> str:
-    earliest = max(start - TABLE_REACH, 0)
-    row = text.rfind("\n", earliest, start) + 1
-    rule = text.rfind("--", earliest, row)
-    while rule >= 0 and text[rule + 2].isalpha():  # a flag in a row above
-        rule = text.rfind("--", earliest, rule)
-    if rule < 0 or text.find("\n\n", rule, row) >= 0:
-        return ""
-    headings = ["", *text[max(rule - 1000, 0) : rule].rsplit("\n", 2)][-2].strip("| ").split("|")
-    column = text.count("|", row, start) - 1
-    return headings[column] if column < len(headings) else ""
+class Demands(NamedTuple):
+    """What some words ask of the look of the value after them."""
+
+    least: int  # with less it stays, whatever else is near
+    enough: int
+    without_cue: int  # enough even so
 
 
-def _within_reach(text: str, start: int) -> str:
-    """Without the end of a word or of a placeholder, which could read as a cue."""
-    near = text[max(start - REACH, 0) : start]
-    if start > REACH:
-        cut_word = regex(r"[\w:-]{1,40}").match(near)
-        return near[cut_word.end() :] if cut_word else near
-    return near
+@functools.lru_cache(5000)
+def demands_of(roles: str) -> Demands:
+    """Those of the last line that has a word count."""
+    lead = roles.rstrip(f"{LINK}{CELL}\n")
+    line, nearest = lead.rpartition("\n")[2], lead[-1:]
+    distance = TOLD if roles[len(lead) :].strip("\n") else NEAR
+    enough = [looks[NAMED if cue == nearest else distance] for cue, looks in ENOUGH_LOOK.items() if cue in line]
+    is_its_purpose = distance == TOLD and PURPOSE in line[-4:]  # as in `the password for the pod is`
+    least = NAME if is_its_purpose else LEAST_LOOK_AFTER.get(nearest, NAME)
+    return Demands(least, min(enough, default=NEVER), PREFIXED if least or PUBLIC_ID in line else TOKEN)
 
 
-def lead_of(text: str, start: int, near: str) -> str:
-    """A value's line up to it, and earlier ones until one has a word. In a table, its column's heading too."""
-    if parameter := near.endswith("=") and regex(r"[?&]([\w-]{1,40}=)$").search(near[-42:]):
-        return parameter[1]  # a URL's other parts say nothing of it
-    *lines, lead = near.split("\n")
-    if lead.rstrip(" `*").endswith("|"):
-        return f"{lead} {_column_heading(text, start)}:"
-    for line in reversed(lines[-EARLIER_LINES:]):
-        if not LINKING_WORDS.issuperset(word for piece in lead.split() for word in _words_of_piece(piece)):
-            break
-        lead = f"{line}\n{lead}"
-    return lead
+class Surroundings:
+    """What stands around each value of a text."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.sketch = _sketch_of(text)
+
+    def betray(self, start: int, end: int, look: int) -> bool:
+        """Whether a value that has this look is a secret here."""
+        least, enough, without_cue = demands_of(self.roles_before(start))
+        if look < least:
+            return False
+        if look >= enough:
+            return True
+        if named := regex(NAMED_AFTERWARDS).match(self.text, end):
+            if look >= demands_of(roles_in(named[0]) + LINK).enough:
+                return True
+        if look < GENERATED or self._is_amid_ids(start):
+            return False
+        return look >= without_cue or self._cued[start] == 1
+
+    def roles_before(self, start: int) -> str:
+        """In a table, those of its column's heading come last."""
+        roles = self.sketch[max(start - REACH, 0) : start].replace(NO_ROLE, "")
+        return roles + roles_in(self._column_heading(start)) + LINK if roles.endswith(CELL) else roles
+
+    def _column_heading(self, start: int) -> str:
+        text = self.text
+        earliest = max(start - TABLE_REACH, 0)
+        row = text.rfind("\n", earliest, start) + 1
+        rule = text.rfind("--", earliest, row)
+        while rule >= 0 and text[rule + 2].isalpha():  # a flag in a row above
+            rule = text.rfind("--", earliest, rule)
+        if rule < 0 or text.find("\n\n", rule, row) >= 0:
+            return ""
+        headings = ["", *text[max(rule - 1000, 0) : rule].rsplit("\n", 2)][-2].strip("| ").split("|")
+        column = text.count("|", row, start) - 1
+        return headings[column] if column < len(headings) else ""
+
+    def _is_amid_ids(self, start: int) -> bool:
+        """In a URL, a Windows path or a block of Base64, where generated text is the rule."""
+        before = self.text[max(start - REACH, 0) : start]
+        piece = ["", *before.rsplit(maxsplit=1)][-1]
+        if before.endswith(piece):
+            unquoted = piece.rpartition('"')[2]
+            return any(map(unquoted.__contains__, ("://", "?", ":\\")))
+        return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
+
+    @functools.cached_property
+    def _cued(self) -> bytearray:
+        """1 for each character around a cue, in a list under one, or given to a flag such as `-p`."""
+        cues = regex(rf"(?s){CUE}(?:.{{0,{REACH}}}{CUE})*").finditer(self.sketch)
+        stretches = [(max(cue.start() - REACH * 3 // 4, 0), cue.end() + REACH) for cue in cues]
+        for block in regex(LABELLED_LIST).finditer(self.text):
+            if demands_of(roles_in(block[1]) + LINK).enough < GENERATED:
+                stretches.append(block.span())
+        stretches += [argument.span() for argument in regex(FLAG_WITH_VALUE).finditer(self.text)]
+        places = bytearray(len(self.text))
+        for start, end in stretches:
+            places[start:end] = b"\1" * (end - start)
+        return places
 
 
-def _is_amid_ids(before: str) -> bool:
-    """In a URL, a Windows path or a block of Base64, where generated text is the rule."""
-    piece = ["", *before.rsplit(maxsplit=1)][-1]
-    if before.endswith(piece):
-        unquoted = piece.rpartition('"')[2]
-        return any(sign in unquoted for sign in ("://", "?", ":\\"))
-    return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
-
-
-def _reaches_of_cues(text: str) -> Iterator[tuple[int, int]]:
-    """The stretch around each cue, and each list under a credential's name."""
-    worded = regex(NO_WORDS).sub(lambda match: " " * len(match[0]), text)
-    pieces = regex(NAME_WORD).split(worded)  # every second one is a word
-    cues = {word for word in set(pieces[1::2]) if cue_strength("", word.lower())}
-    if not cues:
-        return
-    for piece, end in zip(pieces, itertools.accumulate(map(len, pieces))):
-        if piece in cues:
-            yield max(end - len(piece) - REACH // 2, 0), end + REACH
-    for block in regex(LABELLED_LIST).finditer(text):
-        if demands_of(f"{block[1]} here:").enough < GENERATED:
-            yield block.span()
-
-
-@functools.lru_cache(1)  # each of its values asks
-def _cued_places(text: str) -> bytearray:
-    """1 for each character that a cue reaches, or that is given to a flag such as `-p`."""
-    stretches = list(_reaches_of_cues(text))
-    if " -" in text or " /" in text:
-        stretches += [argument.span() for argument in regex(FLAG_WITH_VALUE).finditer(text)]
-    places = bytearray(len(text))
-    for start, end in stretches:
-        places[start:end] = b"\1" * (end - start)
-    return places
-
-
-def _is_lone_token(text: str, start: int, end: int) -> bool:
-    """With no cue near, any sign that a value is public spares it. If it has a prefix, only a sure sign does."""
-    value = text[start:end]
-    is_long_enough = len(value) >= (SHORTEST_TOKEN if value.isalnum() else 8)
-    is_worth_a_look = is_long_enough and regex(r"[A-Z]|[_.-][a-z0-9]{16}").search(value)  # unlike most ids and hashes
-    if not is_worth_a_look or look_of(value) < TOKEN:
-        return False
-    before = _within_reach(text, start)
-    lead = lead_of(text, start, before)
-    least = demands_of(lead).least
-    if _is_amid_ids(before) or least == NEVER:
-        return False
-    if _has_both_cases(value) and regex(PREFIXED_TOKEN).fullmatch(value):  # unlike a tag such as main_<commit>
-        return SURELY_PUBLIC_WORDS.isdisjoint(name_words(lead))
-    return not least and PUBLIC_WORDS.isdisjoint(name_words(lead))
-
-
-def is_secret_here(text: str, start: int, end: int) -> bool:
-    """Whether a value looks as much like a secret as what stands around it demands."""
-    places = _cued_places(text)
-    if not places[start] and not places[end - 1]:
-        return _is_lone_token(text, start, end)
-    look = look_of(text[start:end])
-    if look == NAME:
-        return False
-    before = _within_reach(text, start)
-    if "arn:" in before and regex(r"\barn:[\w:/.-]*$").search(before):  # the rest of a reference to a store of secrets
-        return False
-    enough, least = demands_of(lead_of(text, start, before))
-    if role := regex(ROLE).match(text, end):
-        enough = min(enough, demands_of(f"{role[0]}:").enough)
-    if not _is_amid_ids(before):
-        enough = min(enough, GENERATED)  # which any cue within reach takes
-    return look >= max(enough, least)
+surroundings_of = functools.lru_cache(1)(Surroundings)  # each of a text's values asks
 
 
 # ==================================================================================================
@@ -1999,14 +1950,14 @@ RUN = (
     rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?={RUN_CHARACTER}{{6}})"
     rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
-    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?:=+(?![\w\"']))?)"
+    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?<!\.)(?:=+(?![\w\"']))?)"
 )
 
 
 @functools.lru_cache(1)  # each check of a match asks again
 def _value_span(match: re.Match[str]) -> tuple[int, int]:
     start, end = match.span(match.lastgroup or 0)
-    if match.lastgroup in ("bare", "run"):
+    if match.lastgroup == "bare":
         # An unquoted value ends before the next `;name=` or `&name=` and before closing punctuation.
         text = match.string[start:end]
         if "=" in text or "</" in text or "\\" in text:
@@ -2189,19 +2140,10 @@ def _name_of(match: re.Match[str]) -> str:
     return text[len(text.rstrip(NAME_CHARACTERS)) :]
 
 
-@functools.lru_cache(1000)
 def _is_credentials_name(name: str) -> bool:
-    """Beyond doubt. `secret`, `token` or `key` alone may also be a cluster's object, a parser's word or a column."""
-    *_, before, word = ["", "", *name_words(name)]
-    is_variable = name.isupper() and name != "PASS" and word in ("pass", "secret", "token")
-    is_owned = any(_owner(before, word, ending) in TOKEN_OF for ending in ("secret", "token"))
-    return (
-        is_variable
-        or is_owned
-        or word == "pwd"
-        or _owner(before, word, "key") in KEY_OF
-        or cue_strength(before, word) == PASSWORD
-    )
+    """Beyond doubt, as a mere `token` is only in a variable's name."""
+    role = roles_in(name)[-1:]
+    return role in (PASSWORD, SURE_CREDENTIAL) or (role == CREDENTIAL and name.isupper() and name != "PASS")
 
 
 @functools.lru_cache(1000)
@@ -2213,11 +2155,9 @@ def _is_code(value: str) -> bool:
     return bool(is_compound or _names_a_credential(value)) and look_of(value) < GENERATED
 
 
-def _names_a_credential(value: str, least_strength: int = VAGUE) -> bool:
+def _names_a_credential(value: str, roles: str = PASSWORD + SURE_CREDENTIAL + CREDENTIAL + VAGUE) -> bool:
     """As `token2` or `Auth0Provider`, and unlike `secret123`."""
-    return any(cue_strength("", word) >= least_strength for word in name_words(value)) and not regex(
-        r"\d\d\W*$"
-    ).search(value)
+    return not set(roles).isdisjoint(roles_in(value)) and not regex(r"\d\d\W*$").search(value)
 
 
 def _is_named(match: re.Match[str]) -> bool:
@@ -2225,7 +2165,10 @@ def _is_named(match: re.Match[str]) -> bool:
     name = _name_of(match)
     is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
     is_long_key = (
-        name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match) and not demands_of(name).least
+        name.endswith("_KEY")
+        and len(_value(match)) >= 16
+        and _is_no_name(match)
+        and not demands_of(roles_in(name)).least
     )
     return (_is_credentials_name(name) or is_quoted_secret or is_long_key) and _is_literal(match)
 
@@ -2244,7 +2187,7 @@ def _is_assigned(match: re.Match[str]) -> bool:
         return False
     if match.lastgroup not in ("bare", "ticked"):
         is_sentence = value[0].isupper() and (value[-1] in "?:…" or _names_a_credential(value))
-        is_label = " " in value and (is_sentence or _names_a_credential(value, CREDENTIAL))
+        is_label = " " in value and (is_sentence or _names_a_credential(value, PASSWORD + SURE_CREDENTIAL + CREDENTIAL))
         return not is_label and not regex(r"\s*[,:+)\]]").match(value)
     rest = match.string[_value_span(match)[1] : match.end() + 20]
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
@@ -2306,25 +2249,27 @@ SLOT_RULES: tuple[Rule, ...] = (
 # fmt: on
 
 
-def _is_own_name(value: str) -> bool:
-    """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
-    if look_of(value) >= HASH:
-        prefix = regex(r"[a-z]+").match(value)
-        return bool(prefix and (prefix[0] in PUBLIC_WORDS or prefix[0] in PUBLIC_KINDS)) and not value.isalnum()
-    return not PUBLIC_WORDS.isdisjoint(name_words(value)) or _names_a_credential(value, LOGIN)
-
-
 def _is_secret_run(match: re.Match[str]) -> bool:
-    start, end = _value_span(match)
-    value = match.string[start:end]
-    if value.rpartition(".")[2] in FILE_ENDINGS:  # as most are, and then no more patterns need compiling
+    value = match["run"]
+    look = look_of(value)
+    if look == NAME:
         return False
-    return is_secret_here(match.string, start, end) and not _is_own_name(value)
+    start, end = match.span("run")
+    around = surroundings_of(match.string)
+    return around.betray(start, end, look) and not _is_own_name(value, look, around.sketch[start:end])
+
+
+def _is_own_name(value: str, look: int, sketch: str) -> bool:
+    """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
+    if look >= HASH:
+        prefix = regex(r"[a-z]+").match(value)
+        return bool(prefix and ROLES.get(prefix[0]) == PUBLIC_ID) and not value.isalnum()
+    return PUBLIC_ID in sketch or (bool(regex(CUE).search(sketch)) and not regex(r"\d\d\W*$").search(value))
 
 
 def _is_secret_by_its_name(match: re.Match[str]) -> bool:
     name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
-    return bool(name and demands_of(name[0]).enough <= HASH and _is_no_name(match) and _is_secret_run(match))
+    return bool(name and demands_of(roles_in(name[0])).enough <= HASH and _is_no_name(match) and _is_secret_run(match))
 
 
 def _when_no_name(check: Check | None) -> Check:
