@@ -1578,7 +1578,7 @@ MOST_IN_WORDS = 0.5  # of a random value's characters
 JUDGED_CHARACTERS = 200
 SHORTEST_RANDOM = 10
 SHORTEST_TOKEN = 14  # shorter names may look as random, such as STM32F407VGTx
-BASE64_LINE = 60  # characters, at least
+LONGEST_TOKEN = 59  # longer ones are mostly lines of Base64
 JOINING_SIGNS = frozenset("_-./+=@")  # as in ids, paths and Base64
 NUMBERED_TERM = (
     r"(?i:sha|md|aes|rsa|[ehpr]s|ed|utf|base|argon|pbkdf|bcrypt|scrypt|blake|chacha|oauth|u?int|float|iso|rfc|tls"
@@ -1682,7 +1682,7 @@ def _look_if_generated(value: str) -> int:
     look = max(map(_look_of_run, parts), default=NAME)
     if look and len(value) > 18 and regex(PREFIXED_TOKEN).fullmatch(value):
         return PREFIXED if has_both_cases else TOKEN
-    may_be_token = SHORTEST_TOKEN <= len(value) < BASE64_LINE and has_both_cases and JOINING_SIGNS.isdisjoint(value)
+    may_be_token = SHORTEST_TOKEN <= len(value) <= LONGEST_TOKEN and has_both_cases and JOINING_SIGNS.isdisjoint(value)
     return look if may_be_token else min(look, GENERATED)
 
 
@@ -1723,6 +1723,9 @@ def without_generated(text: str) -> str:
 #     the DB_PASS for staging is walnut42
 #     w   w  P    f   w       =  w
 
+if TYPE_CHECKING:
+    Span = tuple[int, int]  # start and end
+
 PASSWORD = "P"
 SURE_CREDENTIAL = "S"
 CREDENTIAL = "C"  # it may also be a cluster's object or a parser's word
@@ -1733,11 +1736,11 @@ PLACE = "A"  # after it a hash, or a word with digits, is what it seems, as in `
 PURPOSE = "f"
 LINK = "="
 CELL = "|"
+OPAQUE = "?"  # generated text, which only spells a cue by chance, and the placeholder that stands for it
 OTHER_WORD = "w"
 NO_ROLE = " "
 
 REACH = 100  # characters
-TABLE_REACH = 3000
 NAMED = 0  # `password: VALUE`, `password is VALUE`
 TOLD = 1  # `the password for staging is VALUE`
 NEAR = 2  # anywhere before it on its line
@@ -1748,7 +1751,7 @@ ENOUGH_LOOK = {
     VAGUE: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
 }
-CUE = f"[{''.join(ENOUGH_LOOK)}]"
+CUES = frozenset(ENOUGH_LOOK)
 LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED}
 
 PASSWORD_ENDINGS = tuple(
@@ -1765,11 +1768,12 @@ WORDS_BY_ROLE = {
     LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
     PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment request trace pub public pk publickeytoken arn",
+    "certificate cert pod recipient deployment request trace pub public pk publickeytoken",
     PLACE: "in at on of since from by commit rev revision head tag branch build version release image tenant project "
     "issue name",
     LINK: ": = > ： is was s now set changed reset to be value data string b n ist est es lautet",
     CELL: "|",
+    OPAQUE: "\0",
 }
 KEY_OWNERS = "api access account private secret signing encryption master license licence subscription client auth app"
 # A word of each group, together or apart: `apikey`, `API key`, `api_key`.
@@ -1796,14 +1800,26 @@ ROLES = {
     **dict.fromkeys("\n?&", "\n"),  # a URL's other parameters say nothing of this one
 }
 
-SKETCHED = (
-    r"(:(?:(?<=<redacted:)|(?<=\barn:))[\w:/.-]*>?|```\w*"  # a placeholder's kind, a resource and a language are blank
-    r"|[\n:=>|：]|[?&](?=[\w-]{1,40}=)"
-    # So is random text, which only spells a cue by chance.
-    r"|(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)(?:[A-Za-z0-9+/]{24,}|[\da-f]{6,}\w?\b)"
-    r"|PublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*)"  # `dbPassword_RO` is three words
+# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no word,
+# number or time. It ends before `@host` or `&name=`.
+RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
+RUN = (
+    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?={RUN_CHARACTER}{{6}})"
+    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
+    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
+    r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
+    r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
-LABELLED_LIST = r"(?m)^(.{0,300}[:|])[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"  # or a table
+BASE64_BLOCK = r"(?<![\w+/])(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(?![\w-])"
+REFERENCE = r"(?P<reference><redacted:[a-z0-9-]{1,24}>|\barn:[\w:/.-]*)"  # to a secret
+# What the sketch sees of either, and of generated text. So a value's removal leaves its neighbours as they were.
+COVER = "\0".ljust(16, "_")
+SKETCHED = (
+    r"(PublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
+    r"|[\0\n:=>|：]|[?&](?=[\w-]{1,40}=)|```\w*)"
+)
+LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
+TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*\|[ :]*-[-:| ]*\r?\n((?:[ \t>]*\|.*\n?)+)"
 FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
 NAMED_AFTERWARDS = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # `use VALUE as the password`
 
@@ -1814,7 +1830,7 @@ def _role_of(word: str) -> str:
         return ROLES[word]
     if not word.isalpha():
         return NO_ROLE
-    if word.endswith(PASSWORD_ENDINGS) or any(map(word.__contains__, UNSPACED_PASSWORDS)):
+    if word.endswith(PASSWORD_ENDINGS) or (not word.isascii() and any(each in word for each in UNSPACED_PASSWORDS)):
         return PASSWORD
     return CREDENTIAL if word.endswith(CREDENTIAL_ENDINGS) else OTHER_WORD
 
@@ -1843,13 +1859,16 @@ class Demands(NamedTuple):
 @functools.lru_cache(5000)
 def demands_of(roles: str) -> Demands:
     """Those of the last line that has a word count."""
-    lead = roles.rstrip(f"{LINK}{CELL}\n")
-    line, nearest = lead.rpartition("\n")[2], lead[-1:]
-    distance = TOLD if roles[len(lead) :].strip("\n") else NEAR
-    enough = [looks[NAMED if cue == nearest else distance] for cue, looks in ENOUGH_LOOK.items() if cue in line]
+    lead = roles.rstrip(f"{LINK}{CELL}{OPAQUE}\n")
+    line, nearest, between = lead.rpartition("\n")[2], lead[-1:], roles[len(lead) :]
+    distance = TOLD if between.strip(f"{OPAQUE}\n") else NEAR
+    looks = [row[NAMED if cue == nearest else distance] for cue, row in ENOUGH_LOOK.items() if cue in line]
+    enough = min(looks, default=NEVER)
+    if OPAQUE in between:  # the name has had its value, so only more of the kind can follow
+        enough = max(enough, HASH)
     is_its_purpose = distance == TOLD and PURPOSE in line[-4:]  # as in `the password for the pod is`
     least = NAME if is_its_purpose else LEAST_LOOK_AFTER.get(nearest, NAME)
-    return Demands(least, min(enough, default=NEVER), PREFIXED if least or PUBLIC_ID in line else TOKEN)
+    return Demands(least, enough, PREFIXED if least or PUBLIC_ID in line else TOKEN)
 
 
 class Surroundings:
@@ -1858,64 +1877,111 @@ class Surroundings:
     def __init__(self, text: str) -> None:
         self.text = text
         self.sketch = _sketch_of(text)
+        self.lowest_looks = self._lowest_looks()
+
+    def _lowest_looks(self) -> bytearray:
+        """For each character, the lowest look that a cue within reach, a list's label or a flag may settle for."""
+        stretches = [(GENERATED, *flag.span()) for flag in regex(FLAG_WITH_VALUE).finditer(self.text)]
+        for cue in filter(self.sketch.__contains__, CUES):
+            for chain in regex(rf"(?s){cue}(?:.{{0,{REACH}}}{cue})*").finditer(self.sketch):
+                stretches.append((ENOUGH_LOOK[cue][NAMED], max(chain.start() - REACH, 0), chain.end() + REACH))
+        for block in itertools.chain(regex(LABELLED_LIST).finditer(self.text), regex(TABLE).finditer(self.text)):
+            for cue in CUES.intersection(roles_in(block[1])) - {LOGIN}:
+                stretches.append((ENOUGH_LOOK[cue][NAMED], *block.span()))
+        looks = bytearray([TOKEN]) * len(self.text)
+        for look, start, end in sorted(stretches, reverse=True):
+            looks[start:end] = bytes([look]) * (end - start)
+        return looks
 
     def betray(self, start: int, end: int, look: int) -> bool:
         """Whether a value that has this look is a secret here."""
-        least, enough, without_cue = demands_of(self.roles_before(start))
+        least, enough, without_cue = demands_of(self._roles_before(start))
         if look < least:
             return False
         if look >= enough:
             return True
-        if named := regex(NAMED_AFTERWARDS).match(self.text, end):
-            if look >= demands_of(roles_in(named[0]) + LINK).enough:
-                return True
-        if look < GENERATED or self._is_amid_ids(start):
-            return False
-        return look >= without_cue or self._cued[start] == 1
+        named = regex(NAMED_AFTERWARDS).match(self.text, end)
+        if named and look >= demands_of(roles_in(named[0]) + LINK).enough:
+            return True
+        is_cued = self.lowest_looks[start] <= GENERATED
+        return look >= (GENERATED if is_cued else without_cue) and not self._is_amid_ids(start)
 
-    def roles_before(self, start: int) -> str:
+    def _roles_before(self, start: int) -> str:
         """In a table, those of its column's heading come last."""
-        roles = self.sketch[max(start - REACH, 0) : start].replace(NO_ROLE, "")
-        return roles + roles_in(self._column_heading(start)) + LINK if roles.endswith(CELL) else roles
-
-    def _column_heading(self, start: int) -> str:
-        text = self.text
-        earliest = max(start - TABLE_REACH, 0)
-        row = text.rfind("\n", earliest, start) + 1
-        rule = text.rfind("--", earliest, row)
-        while rule >= 0 and text[rule + 2].isalpha():  # a flag in a row above
-            rule = text.rfind("--", earliest, rule)
-        if rule < 0 or text.find("\n\n", rule, row) >= 0:
-            return ""
-        headings = ["", *text[max(rule - 1000, 0) : rule].rsplit("\n", 2)][-2].strip("| ").split("|")
-        column = text.count("|", row, start) - 1
-        return headings[column] if column < len(headings) else ""
-
-    def _is_amid_ids(self, start: int) -> bool:
-        """In a URL, a Windows path or a block of Base64, where generated text is the rule."""
-        before = self.text[max(start - REACH, 0) : start]
-        piece = ["", *before.rsplit(maxsplit=1)][-1]
-        if before.endswith(piece):
-            unquoted = piece.rpartition('"')[2]
-            return any(map(unquoted.__contains__, ("://", "?", ":\\")))
-        return len(piece) >= BASE64_LINE and piece.replace("+", "").replace("/", "").isalnum()
+        earliest = max(start - REACH, 0)
+        roles = self.sketch[earliest:start].replace(NO_ROLE, "")
+        if roles.endswith(CELL):
+            return roles + self._headings.get(self.sketch.rfind(CELL, earliest, start), "") + LINK
+        return roles
 
     @functools.cached_property
-    def _cued(self) -> bytearray:
-        """1 for each character around a cue, in a list under one, or given to a flag such as `-p`."""
-        cues = regex(rf"(?s){CUE}(?:.{{0,{REACH}}}{CUE})*").finditer(self.sketch)
-        stretches = [(max(cue.start() - REACH * 3 // 4, 0), cue.end() + REACH) for cue in cues]
-        for block in regex(LABELLED_LIST).finditer(self.text):
-            if demands_of(roles_in(block[1]) + LINK).enough < GENERATED:
-                stretches.append(block.span())
-        stretches += [argument.span() for argument in regex(FLAG_WITH_VALUE).finditer(self.text)]
-        places = bytearray(len(self.text))
-        for start, end in stretches:
-            places[start:end] = b"\1" * (end - start)
-        return places
+    def _headings(self) -> dict[int, str]:
+        """The roles in each cell's heading, by where the cell starts."""
+        headings: dict[int, str] = {}
+        for table in regex(TABLE).finditer(self.text):
+            columns = list(map(roles_in, table[1].split("|")))
+            for row in regex(".+").finditer(self.text, *table.span(2)):
+                headings.update(zip(map(re.Match.start, regex(r"\|").finditer(self.text, *row.span())), columns))
+        return headings
+
+    def _is_amid_ids(self, start: int) -> bool:
+        """In a URL or a Windows path, where generated text is the rule."""
+        return bool(regex(r'(?:://|\?|:\\)[^\s"]*\Z').search(self.text, max(start - REACH, 0), start))
+
+    def has_telling_words(self, start: int, value: str) -> bool:
+        """Whether a written value's own words say what it is, as in `userId2` or `Auth0Provider`."""
+        roles = self.sketch[start : start + len(value)]
+        return PUBLIC_ID in roles or (not CUES.isdisjoint(roles) and not ends_in_number(value))
 
 
-surroundings_of = functools.lru_cache(1)(Surroundings)  # each of a text's values asks
+def _has_public_prefix(value: str) -> bool:
+    """As `sha256-…` or `pk_live_…`."""
+    prefix = regex(r"[a-z]+").match(value)
+    return bool(prefix and ROLES.get(prefix[0]) == PUBLIC_ID) and not value.isalnum()
+
+
+def ends_in_number(value: str) -> bool:
+    """As `secret123`, which is a password, and unlike the name `token2`."""
+    return bool(regex(r"\d\d\W*$").search(value))
+
+
+def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
+    """The span and look of each value, and where it starts in the text that has a `COVER` for generated ones."""
+    values, pieces = [], []
+    copied = shortened_by = 0
+    for match in regex(f"(?a){REFERENCE}|{BASE64_BLOCK}|{RUN}").finditer(text):
+        group = match.lastgroup or 0
+        look = look_of(match[group]) if group == "run" else HEX
+        if look == NAME:
+            continue
+        start, end = span = match.span(group)
+        if group != "reference":
+            values.append((span, look, start - shortened_by))
+        if look >= HASH:
+            pieces += [text[copied:start], COVER]
+            copied = end
+            shortened_by += end - start - len(COVER)
+    return values, "".join(pieces) + text[copied:]
+
+
+@functools.lru_cache(1)
+def secrets_by_look(text: str) -> set[Span]:
+    """Each value that looks as much like a secret as what stands around it demands."""
+    values, covered = _values_in(text)
+    if not values:
+        return set()
+    around = Surroundings(covered)
+    secrets = set()
+    for span, look, start in values:
+        if look < around.lowest_looks[start]:
+            continue
+        value = text[span[0] : span[1]]
+        if look >= HASH:
+            if around.betray(start, start + len(COVER), look) and not _has_public_prefix(value):
+                secrets.add(span)
+        elif around.betray(start, start + len(value), look) and not around.has_telling_words(start, value):
+            secrets.add(span)
+    return secrets
 
 
 # ==================================================================================================
@@ -1931,7 +1997,7 @@ surroundings_of = functools.lru_cache(1)(Surroundings)  # each of a text's value
 
 if TYPE_CHECKING:
     Check = Callable[[re.Match[str]], bool]
-    Rule = tuple[str, str, str, Check | None]
+    Rule = tuple[str, str, str | Callable[[str], Iterable[Span]], Check | None]
     Tally = dict[str, int]  # how many values of each kind were replaced
 
 KEY_HEADER = r"-----? ?BEGIN [A-Z0-9 ]{0,40}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-?----"
@@ -1943,15 +2009,6 @@ NAME_END = (
 )
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 NAME_HINTS = "pass pwd psk secret token key"
-# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no word,
-# number or time. It ends before `@host` or `&name=`.
-RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
-RUN = (
-    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?={RUN_CHARACTER}{{6}})"
-    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
-    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
-    r"(?P<run>(?:[\w!#$%^*+/.~-]|@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=)){6,}(?<!\.)(?:=+(?![\w\"']))?)"
-)
 
 
 @functools.lru_cache(1)  # each check of a match asks again
@@ -2157,7 +2214,7 @@ def _is_code(value: str) -> bool:
 
 def _names_a_credential(value: str, roles: str = PASSWORD + SURE_CREDENTIAL + CREDENTIAL + VAGUE) -> bool:
     """As `token2` or `Auth0Provider`, and unlike `secret123`."""
-    return not set(roles).isdisjoint(roles_in(value)) and not regex(r"\d\d\W*$").search(value)
+    return not set(roles).isdisjoint(roles_in(value)) and not ends_in_number(value)
 
 
 def _is_named(match: re.Match[str]) -> bool:
@@ -2249,34 +2306,17 @@ SLOT_RULES: tuple[Rule, ...] = (
 # fmt: on
 
 
-def _is_secret_run(match: re.Match[str]) -> bool:
-    value = match["run"]
-    look = look_of(value)
-    if look == NAME:
-        return False
-    start, end = match.span("run")
-    around = surroundings_of(match.string)
-    return around.betray(start, end, look) and not _is_own_name(value, look, around.sketch[start:end])
-
-
-def _is_own_name(value: str, look: int, sketch: str) -> bool:
-    """Whether its own words say what it is, as in `sha256-…`, `pk_live_…` or `Auth0Provider`."""
-    if look >= HASH:
-        prefix = regex(r"[a-z]+").match(value)
-        return bool(prefix and ROLES.get(prefix[0]) == PUBLIC_ID) and not value.isalnum()
-    return PUBLIC_ID in sketch or (bool(regex(CUE).search(sketch)) and not regex(r"\d\d\W*$").search(value))
-
-
 def _is_secret_by_its_name(match: re.Match[str]) -> bool:
     name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
-    return bool(name and demands_of(roles_in(name[0])).enough <= HASH and _is_no_name(match) and _is_secret_run(match))
+    is_named = name and demands_of(roles_in(name[0])).enough <= HASH and _is_no_name(match)
+    return bool(is_named) and match.span("run") in secrets_by_look(match.string)
 
 
 def _when_no_name(check: Check | None) -> Check:
     return lambda match: _is_no_name(match) and (check is None or check(match))
 
 
-CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", RUN, _is_secret_run))
+CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", secrets_by_look, None))
 # Scrubbing a file cannot be undone, so it takes only these. What else the others find is masked in output.
 SURE_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,
@@ -2613,6 +2653,9 @@ class Redactor:
     def _spans(self, rule: Rule, text: str, found: Collection[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         """Start and end of each value that a rule finds, other than those `found` already."""
         _, _, pattern, check = rule
+        if callable(pattern):
+            yield from itertools.filterfalse(found.__contains__, pattern(text))
+            return
         search = regex("(?a)" + pattern).search  # ASCII, so a token next to Chinese text has a boundary
         match = search(text)
         has_placeholders = bool(match) and is_redacted(text)
