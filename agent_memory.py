@@ -1611,12 +1611,13 @@ PREFIXED_TOKEN = (  # of a provider that no rule names
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
     r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])|\[[A-Z_]+\]?$|(@@?|__)[A-Z_]+\1$"  # a template's slot
-    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
+    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:API)?(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@\w+\.\w+\(\w+="  # in a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|--[a-z-]+=|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
+    r"|[A-Z]+\d?(?:_[A-Z]*\d{0,2})+$|\d+:\d+$|id="  # a constant, a pair of ports, a secret that Docker mounts
     r"|required\||(?=.*yyyy)[yMdHhmsSTZ_./:-]+$"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
@@ -1627,7 +1628,7 @@ FILE_ENDINGS = frozenset(
 PLAIN_WORDS = frozenset(
     "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
     "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
-    "your new await self this not inherit varchar read write flag flags option options argument parameter switch "
+    "your new await self this not inherit varchar read write key flag flags option options argument parameter switch "
     "and or but to for with was if when as instead can will should takes works only".split()
 )
 
@@ -1754,6 +1755,10 @@ ENOUGH_LOOK = {
 CUES = frozenset(ENOUGH_LOOK)
 LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED}
 
+# What the sketch sees of generated text and of a placeholder alike. So a value's removal leaves its neighbours as
+# they were, and a second scan seldom finds more.
+COVER = "\0" * 16
+
 PASSWORD_ENDINGS = tuple(
     "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
     "пароль psk".split()
@@ -1773,7 +1778,7 @@ WORDS_BY_ROLE = {
     "issue name",
     LINK: ": = > ： is was s now set changed reset to be value data string b n ist est es lautet",
     CELL: "|",
-    OPAQUE: "\0",
+    OPAQUE: COVER,
 }
 KEY_OWNERS = "api access account private secret signing encryption master license licence subscription client auth app"
 # A word of each group, together or apart: `apikey`, `API key`, `api_key`.
@@ -1788,7 +1793,7 @@ COMPOUNDS = {
             "token secret",
         ),
         (PUBLIC_ID, "public pub publishable site page cursor continuation idempotency cache", "key keys token"),
-        (PLACE, "primary foreign partition sort row object design hash recv", "key keys token"),
+        (PLACE, "primary foreign partition sort row object design hash recv max", "key keys token"),
         (PURPOSE, "password passphrase secret token key credentials", "for"),
     )
     for first in firsts.split()
@@ -1800,23 +1805,23 @@ ROLES = {
     **dict.fromkeys("\n?&", "\n"),  # a URL's other parameters say nothing of this one
 }
 
-# A run of the characters that secrets are made of, if it has a digit, a sign or a capital inside and is no word,
-# number or time. It ends before `@host` or `&name=`.
-RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"
-RUN = (
-    rf"(?<!{RUN_CHARACTER})(?:-p(?=\w{{6}})|(?<=:)-)?(?={RUN_CHARACTER}{{6}})"
+RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
+# A run of those, if it is no word, number or time, and has a digit, a sign or a capital inside.
+RUN_START = (
+    rf"(?<!{RUN_CHARACTER})(?={RUN_CHARACTER}{{6}})(?:-p(?=\w{{6}})|(?<=:)-)?"
     rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
+)
+RUN = (  # it ends before `@host`, `&name=` and a full stop
     r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
     r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
-BASE64_BLOCK = r"(?<![\w+/])(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(?![\w-])"
-REFERENCE = r"(?P<reference><redacted:[a-z0-9-]{1,24}>|\barn:[\w:/.-]*)"  # to a secret
-# What the sketch sees of either, and of generated text. So a value's removal leaves its neighbours as they were.
-COVER = "\0".ljust(16, "_")
+BASE64_BLOCK = r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(?![\w-])"
+PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
+RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
 SKETCHED = (
     r"(PublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
-    r"|[\0\n:=>|：]|[?&](?=[\w-]{1,40}=)|```\w*)"
+    rf"|{COVER}|[\n:=>|：]|[?&](?=[\w-]{{1,40}}=)|```\w*)"
 )
 LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
 TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*\|[ :]*-[-:| ]*\r?\n((?:[ \t>]*\|.*\n?)+)"
@@ -1949,13 +1954,13 @@ def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
     """The span and look of each value, and where it starts in the text that has a `COVER` for generated ones."""
     values, pieces = [], []
     copied = shortened_by = 0
-    for match in regex(f"(?a){REFERENCE}|{BASE64_BLOCK}|{RUN}").finditer(text):
+    for match in regex(f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})").finditer(text):
         group = match.lastgroup or 0
         look = look_of(match[group]) if group == "run" else HEX
         if look == NAME:
             continue
         start, end = span = match.span(group)
-        if group != "reference":
+        if match.lastgroup:
             values.append((span, look, start - shortened_by))
         if look >= HASH:
             pieces += [text[copied:start], COVER]
@@ -1965,23 +1970,23 @@ def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
 
 
 @functools.lru_cache(1)
-def secrets_by_look(text: str) -> set[Span]:
+def secrets_by_look(text: str) -> dict[Span, None]:
     """Each value that looks as much like a secret as what stands around it demands."""
     values, covered = _values_in(text)
     if not values:
-        return set()
+        return {}
     around = Surroundings(covered)
-    secrets = set()
+    secrets = []
     for span, look, start in values:
         if look < around.lowest_looks[start]:
             continue
         value = text[span[0] : span[1]]
         if look >= HASH:
             if around.betray(start, start + len(COVER), look) and not _has_public_prefix(value):
-                secrets.add(span)
+                secrets.append(span)
         elif around.betray(start, start + len(value), look) and not around.has_telling_words(start, value):
-            secrets.add(span)
-    return secrets
+            secrets.append(span)
+    return dict.fromkeys(secrets)
 
 
 # ==================================================================================================
@@ -2155,9 +2160,9 @@ def _is_literal(match: re.Match[str]) -> bool:
 
 
 def _is_argument(match: re.Match[str]) -> bool:
-    """Not `VALUE` in a usage line, a pair of ports, or the verb in `--password overrides it`."""
-    is_verb = regex(r"[a-z]+[^s]s").fullmatch(_value(match)) and regex(r" (?:the|an?|it|no|any)\b").match(_after(match))
-    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_value(match))
+    """Not `VALUE` in a usage line, nor the verb in `--password overrides it`."""
+    is_verb = regex(r"[a-z]+[^s]s (?:the|an?|it|no|any)\b").match(match.string, _value_span(match)[0])
+    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+").fullmatch(_value(match))
 
 
 def _is_programs_password(match: re.Match[str]) -> bool:
@@ -2197,66 +2202,58 @@ def _name_of(match: re.Match[str]) -> str:
     return text[len(text.rstrip(NAME_CHARACTERS)) :]
 
 
-def _is_credentials_name(name: str) -> bool:
-    """Beyond doubt, as a mere `token` is only in a variable's name."""
+def _is_named(match: re.Match[str]) -> bool:
+    """Whether a value follows a name that means a credential beyond doubt. A variable's name is one grade surer."""
+    name = _name_of(match)
     role = roles_in(name)[-1:]
-    return role in (PASSWORD, SURE_CREDENTIAL) or (role == CREDENTIAL and name.isupper() and name != "PASS")
+    if role == CREDENTIAL:
+        is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
+        is_sure = is_quoted_secret or bool(regex(r"(?!PASS$)[^a-z]+|--token").fullmatch(name))
+    elif role == VAGUE:
+        is_sure = name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match)
+    else:
+        is_sure = role in (PASSWORD, SURE_CREDENTIAL)
+    return is_sure and _is_literal(match)
 
 
-@functools.lru_cache(1000)
+def _speaks_of_a_credential(value: str) -> bool:
+    """As `new_password` or `Your API key`, and unlike `secret123`."""
+    return not {PASSWORD, SURE_CREDENTIAL, CREDENTIAL}.isdisjoint(roles_in(value)) and not ends_in_number(value)
+
+
 def _is_code(value: str) -> bool:
-    """A call, a subscript, a type, an attribute, or a name of several words or of a credential."""
-    if regex(r"[A-Za-z_][\w.:>-]*(?:[(\[{]|<[A-Z])|[(\[{]").match(value):
+    """A call, a subscript, a type, or a name. One that ends in a digit, as `MyPassword1`, is sooner a password."""
+    if regex(r"(?:[A-Za-z_][\w.:>-]*)?(?:[(\[{](?!.*[)\]}]\w)|(?<=\w)<[A-Z])").match(value):
         return look_of(value) < GENERATED
     is_compound = regex(r"[A-Za-z]+(?:(?:[._]|->|::)[A-Za-z]\w*)+|[A-Za-z][a-z]+(?:[A-Z][a-z]*)+").fullmatch(value)
-    return bool(is_compound or _names_a_credential(value)) and look_of(value) < GENERATED
+    least_of_a_password = PHRASE if value[-1].isdigit() else GENERATED
+    return bool(is_compound or _speaks_of_a_credential(value)) and look_of(value) < least_of_a_password
 
 
-def _names_a_credential(value: str, roles: str = PASSWORD + SURE_CREDENTIAL + CREDENTIAL + VAGUE) -> bool:
-    """As `token2` or `Auth0Provider`, and unlike `secret123`."""
-    return not set(roles).isdisjoint(roles_in(value)) and not ends_in_number(value)
-
-
-def _is_named(match: re.Match[str]) -> bool:
-    """A bare word after a mere `secret` is the name of one."""
-    name = _name_of(match)
-    is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
-    is_long_key = (
-        name.endswith("_KEY")
-        and len(_value(match)) >= 16
-        and _is_no_name(match)
-        and not demands_of(roles_in(name)).least
-    )
-    return (_is_credentials_name(name) or is_quoted_secret or is_long_key) and _is_literal(match)
-
-
-def _is_numbered_word(value: str) -> bool:
-    """As `MyPassword1` or `My_Pass1`, which read as code too, and unlike `crypt($1` or `Form.password1`."""
-    pattern = r"(?![\w.]+\(\$\d+$).+\d" if look_of(value) >= CHOSEN else r"[A-Z]\w*\d"
-    return bool(regex(pattern).fullmatch(value))
+def _is_label(value: str) -> bool:
+    """Quoted text that is for the screen, or that only lies between two strings, as in `"password: ", name, "ok"`."""
+    is_worded = " " in value and _speaks_of_a_credential(value)
+    return is_worded or bool(regex(r"\s*[,:+)\]]|[A-Z].* .*[?:…]$").match(value))
 
 
 def _is_assigned(match: re.Match[str]) -> bool:
     """Whether `name = value` is a setting. In code or in a sentence, a word after such a name is no secret."""
     value, sign = _value(match), match[2]
-    is_count = value.isdigit() and match[1] == "TOKEN"
-    if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
+    if not _is_named(match):
         return False
     if match.lastgroup not in ("bare", "ticked"):
-        is_sentence = value[0].isupper() and (value[-1] in "?:…" or _names_a_credential(value))
-        is_label = " " in value and (is_sentence or _names_a_credential(value, PASSWORD + SURE_CREDENTIAL + CREDENTIAL))
-        return not is_label and not regex(r"\s*[,:+)\]]").match(value)
+        return not _is_label(value)
     rest = match.string[_value_span(match)[1] : match.end() + 20]
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
         return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
-    if _is_code(value) and not (match[1].lower().startswith("pass") and _is_numbered_word(value)):
+    if _is_code(value):
         return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
     return _is_no_name(match) or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
 
 
 def _is_flags_value(match: re.Match[str]) -> bool:
-    return (_is_named(match) or match[0].startswith("--token")) and _is_argument(match)
+    return _is_named(match) and _is_argument(match)
 
 
 # fmt: off
@@ -2321,7 +2318,7 @@ CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", 
 SURE_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,
     *((kind, hints, pattern, _when_no_name(check)) for kind, hints, pattern, check in SLOT_RULES),
-    ("secret", f"{NAME_HINTS} credential", RUN, _is_secret_by_its_name),
+    ("secret", f"{NAME_HINTS} credential", RUN_START + RUN, _is_secret_by_its_name),
 )
 
 
@@ -2678,7 +2675,7 @@ def _is_in_placeholder(text: str, position: int) -> bool:
     opening = text.rfind("<redacted:", max(position - 40, 0), position + 10)
     if opening < 0:
         return False
-    placeholder = regex(r"<redacted:[a-z0-9-]{1,24}>").match(text, opening)
+    placeholder = regex(PLACEHOLDER).match(text, opening)
     return placeholder is not None and placeholder.end() > position
 
 
