@@ -1590,9 +1590,12 @@ PASSWORD_SIGN = r"[!@#$%^&*?]"
 # For a value that no program seems to have made. The first form that its start fits gives its look.
 WRITTEN_FORMS = (
     (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
-    (NAME, rf"(?:[\W_]*|\w+\.)(?:{TERM})(?![A-Za-z0-9])"),  # sha256-based, crypto.Sha256
-    (PHRASE, r"[a-z]{3,}(?:\.[a-z]{3,}){3,}$"),  # plum.otter.lantern.harbour
-    (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # otter_Harbour31
+    (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9])"),  # sha256-based, crypto.Sha256
+    (GENERATED, r"[A-Z][a-z]{2,}[_+-]?\d{2,4}[a-z]{4,}$"),  # joined as no name in code is: Otter-31harbour
+    (GENERATED, r"[a-z]{3,}(?:[_+-][A-Z][a-z]{2,}\d{2,4}|\d{2,4}[_+-][A-Z][a-z]{2,})$"),  # or otter_Harbour31
+    (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # Harbour-31, otter.Harbour31
+    (CHOSEN, r"(?:[a-z]{3,}\.){2,}[a-z]{3,}\d\d+$"),  # plum.otter.lantern31
+    (PHRASE, r"(?:[a-z]{3,}\.){3,}[a-z]{3,}$"),  # plum.otter.lantern.harbour
     (NAME, r".*\."),  # config.value2
     (TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
     (CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
@@ -1768,30 +1771,31 @@ CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
 WORDS_BY_ROLE = {
     SURE_CREDENTIAL: "pwd",
     CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
-    VAGUE: "key keys jwk jwt auth seed totp otp encrypt unseal sig signature cookie session sid hmac salt pepper "
+    VAGUE: "key keys jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session sid hmac salt pepper "
     "identified license licence webhook clé clave chave schlüssel",
     LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
     PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment request trace pub public pk publickeytoken",
-    PLACE: "in at on of since from by commit rev revision head tag branch build version release image tenant project "
+    "certificate cert pod recipient deployment req pub public pk publickeytoken",
+    PLACE: "in at on of since from by commit rev revision head tag branch build version release image trace request tenant project "
     "issue name",
-    LINK: ": = > ： is was s now set changed reset to be value data string b n ist est es lautet",
+    LINK: ": = > ： is was s now set changed reset to be value data string byte bytes b n ist est es é è lautet",
     CELL: "|",
+    OTHER_WORD: "},",  # what closes an object parts its last word from the next argument
     OPAQUE: COVER,
 }
-KEY_OWNERS = "api access account private secret signing encryption master license licence subscription client auth app"
+PASS_OWNERS = "db user admin smtp root store keystore truststore wifi key require bind default become proxy mysql redis"
+KEY_OWNERS = (
+    "api access account private secret signing encryption master license licence subscription client auth app hmac"
+)
+TOKEN_OWNERS = f"{KEY_OWNERS} bearer bot id refresh security session sas oauth jwt webhook shared consumer"
 # A word of each group, together or apart: `apikey`, `API key`, `api_key`.
 COMPOUNDS = {
     first + second: role
     for role, firsts, seconds in (
-        (PASSWORD, "db user admin smtp root store key require bind default become proxy mysql redis", "pass pwd pw"),
-        (SURE_CREDENTIAL, KEY_OWNERS, "key token secret"),
-        (
-            SURE_CREDENTIAL,
-            "bearer bot id refresh security session sas oauth jwt webhook shared consumer",
-            "token secret",
-        ),
+        (PASSWORD, PASS_OWNERS, "pass pwd pw"),
+        (SURE_CREDENTIAL, KEY_OWNERS, "key"),
+        (SURE_CREDENTIAL, TOKEN_OWNERS, "token secret"),
         (PUBLIC_ID, "public pub publishable site page cursor continuation idempotency cache", "key keys token"),
         (PLACE, "primary foreign partition sort row object design hash recv max", "key keys token"),
         (PURPOSE, "password passphrase secret token key credentials", "for"),
@@ -1820,8 +1824,8 @@ BASE64_BLOCK = r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(
 PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
 RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
 SKETCHED = (
-    r"(PublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
-    rf"|{COVER}|[\n:=>|：]|[?&](?=[\w-]{{1,40}}=)|```\w*)"
+    r"([Pp]ublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
+    rf"|{COVER}|[\n:=>|：]|[?&](?=[\w-]{{1,40}}=)|}},|```\w*)"
 )
 LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
 TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*\|[ :]*-[-:| ]*\r?\n((?:[ \t>]*\|.*\n?)+)"
@@ -2289,7 +2293,8 @@ SLOT_RULES: tuple[Rule, ...] = (
         r"""(?P<v>[^\s;"'`]+(?:; ?[\w.-]{1,80}=[^\s;"'`]+)*)""", _is_session_cookie),
     # After a credential's name: as a setting, a flag, an argument, half of a pair or an element.
     ("secret", NAME_HINTS, rf"""{NAME_END}(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::[=-]|=>|=|:(?!:)|：)(?:\*\*)?"""
-        rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:[brN](?=[\"']))?{VALUE}", _is_assigned),
+        rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:(?:[brN]|\"\"|'')(?=[\"']))?{VALUE}",
+        _is_assigned),
     ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
         _is_flags_value),
     # A call is known by its end: a quote and a bracket.
