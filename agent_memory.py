@@ -1771,14 +1771,14 @@ CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
 WORDS_BY_ROLE = {
     SURE_CREDENTIAL: "pwd",
     CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
-    VAGUE: "key keys jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session sid hmac salt pepper "
-    "identified license licence webhook clé clave chave schlüssel",
+    VAGUE: "key keys jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session sid hmac salt "
+    "pepper identified license licence webhook clé clave chave schlüssel",
     LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
     PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
     "certificate cert pod recipient deployment req pub public pk publickeytoken",
-    PLACE: "in at on of since from by commit rev revision head tag branch build version release image trace request tenant project "
-    "issue name",
+    PLACE: "in at on of since from by commit rev revision head tag branch build version release image trace request "
+    "tenant project issue name",
     LINK: ": = > ： is was s now set changed reset to be value data string byte bytes b n ist est es é è lautet",
     CELL: "|",
     OTHER_WORD: "},",  # what closes an object parts its last word from the next argument
@@ -1890,17 +1890,23 @@ class Surroundings:
 
     def _lowest_looks(self) -> bytearray:
         """For each character, the lowest look that a cue within reach, a list's label or a flag may settle for."""
-        stretches = [(GENERATED, *flag.span()) for flag in regex(FLAG_WITH_VALUE).finditer(self.text)]
-        for cue in filter(self.sketch.__contains__, CUES):
-            for chain in regex(rf"(?s){cue}(?:.{{0,{REACH}}}{cue})*").finditer(self.sketch):
-                stretches.append((ENOUGH_LOOK[cue][NAMED], max(chain.start() - REACH, 0), chain.end() + REACH))
-        for block in itertools.chain(regex(LABELLED_LIST).finditer(self.text), regex(TABLE).finditer(self.text)):
-            for cue in CUES.intersection(roles_in(block[1])) - {LOGIN}:
-                stretches.append((ENOUGH_LOOK[cue][NAMED], *block.span()))
+        stretches = [*self._reaches_of_cues()]
+        if " -" in self.text or " /" in self.text:
+            stretches += [(GENERATED, *flag.span()) for flag in regex(FLAG_WITH_VALUE).finditer(self.text)]
         looks = bytearray([TOKEN]) * len(self.text)
         for look, start, end in sorted(stretches, reverse=True):
             looks[start:end] = bytes([look]) * (end - start)
         return looks
+
+    def _reaches_of_cues(self) -> Iterator[tuple[int, int, int]]:
+        cues = list(filter(self.sketch.__contains__, CUES))
+        for cue in cues:
+            for chain in regex(rf"(?s){cue}(?:.{{0,{REACH}}}{cue})*").finditer(self.sketch):
+                yield ENOUGH_LOOK[cue][NAMED], max(chain.start() - REACH, 0), chain.end() + REACH
+        for pattern in (LABELLED_LIST, TABLE) if cues else ():
+            for block in regex(pattern).finditer(self.text):
+                for cue in CUES.intersection(self.sketch[block.start() : block.end(1)]) - {LOGIN}:
+                    yield ENOUGH_LOOK[cue][NAMED], block.start(), block.end()
 
     def betray(self, start: int, end: int, look: int) -> bool:
         """Whether a value that has this look is a secret here."""
@@ -1954,13 +1960,20 @@ def ends_in_number(value: str) -> bool:
     return bool(regex(r"\d\d\W*$").search(value))
 
 
+def _highest_look(value: str) -> int:
+    """Most values are files and lower-case names. Those are only judged beside a cue, which spares a call the time."""
+    if value.rpartition(".")[2] in FILE_ENDINGS:
+        return NAME
+    return look_of(value) if regex(r"[A-Z]|\d\W?[a-z]|[\da-f]{12}").search(value) else CHOSEN
+
+
 def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
-    """The span and look of each value, and where it starts in the text that has a `COVER` for generated ones."""
+    """The span and highest look of each value, and where it starts once generated ones have their `COVER`."""
     values, pieces = [], []
     copied = shortened_by = 0
     for match in regex(f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})").finditer(text):
         group = match.lastgroup or 0
-        look = look_of(match[group]) if group == "run" else HEX
+        look = _highest_look(match[group]) if group == "run" else HEX  # a block goes only if its own line has a cue
         if look == NAME:
             continue
         start, end = span = match.span(group)
@@ -1975,7 +1988,7 @@ def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
 
 @functools.lru_cache(1)
 def secrets_by_look(text: str) -> dict[Span, None]:
-    """Each value that looks as much like a secret as what stands around it demands."""
+    """Each value that looks as much like a secret as what stands around it demands, in order."""
     values, covered = _values_in(text)
     if not values:
         return {}
@@ -1986,9 +1999,11 @@ def secrets_by_look(text: str) -> dict[Span, None]:
             continue
         value = text[span[0] : span[1]]
         if look >= HASH:
-            if around.betray(start, start + len(COVER), look) and not _has_public_prefix(value):
-                secrets.append(span)
-        elif around.betray(start, start + len(value), look) and not around.has_telling_words(start, value):
+            is_secret = around.betray(start, start + len(COVER), look) and not _has_public_prefix(value)
+        else:
+            is_secret = around.betray(start, start + len(value), look_of(value))
+            is_secret = is_secret and not around.has_telling_words(start, value)
+        if is_secret:
             secrets.append(span)
     return dict.fromkeys(secrets)
 
