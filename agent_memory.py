@@ -1590,7 +1590,7 @@ PASSWORD_SIGN = r"[!@#$%^&*?]"
 # For a value that no program seems to have made. The first form that its start fits gives its look.
 WRITTEN_FORMS = (
     (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
-    (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9])"),  # sha256-based, crypto.Sha256
+    (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9]|{PASSWORD_SIGN}\w)"),  # sha256-based, crypto.Sha256
     (GENERATED, r"[A-Z][a-z]{2,}[_+-]?\d{2,4}[a-z]{4,}$"),  # joined as no name in code is: Otter-31harbour
     (GENERATED, r"[a-z]{3,}(?:[_+-][A-Z][a-z]{2,}\d{2,4}|\d{2,4}[_+-][A-Z][a-z]{2,})$"),  # or otter_Harbour31
     (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # Harbour-31, otter.Harbour31
@@ -1600,7 +1600,7 @@ WRITTEN_FORMS = (
     (TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
     (CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
     (GENERATED, rf"(?=.{{8}})(?=.*\d)(?=.*[a-z])(?=.*[A-Z]).*{PASSWORD_SIGN}"),  # as a password policy asks
-    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*[a-z][0135][a-z]{2}"),  # a digit for a letter, as in Upl0adPortal
+    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*(?:[a-z][0135][a-z]{2}|[A-Za-z]\d[a-z]{2,}\d)"),  # digits for letters: Upl0ad
     (CHOSEN, rf"(?=.*\d)(?:.*{PASSWORD_SIGN}|[\W_]*[A-Za-z0-9]+[\W_]*$)|.*\w[!#$%^&*]+\w"),  # walnut42, otter#lantern
     (NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),  # MAX_SIZE_2, salted-and-hashed, plan-b-first
     (PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
@@ -1697,6 +1697,8 @@ def _look_if_written(value: str) -> int:
 
 @functools.lru_cache(MIB // 6)  # all that a note can hold, as it is scanned again once a value has gone
 def look_of(value: str) -> int:
+    if value.rpartition(".")[2] in FILE_ENDINGS:
+        return NAME
     value = value[:JUDGED_CHARACTERS]
     if len(value) >= SHORTEST_TOKEN and not regex(r"[A-Za-z].*\d\d\*").fullmatch(value):
         value = value.strip("*?")  # as Markdown and questions put them beside a name
@@ -1745,6 +1747,7 @@ OTHER_WORD = "w"
 NO_ROLE = " "
 
 REACH = 100  # characters
+SHORT_TEXT = 2000
 NAMED = 0  # `password: VALUE`, `password is VALUE`
 TOLD = 1  # `the password for staging is VALUE`
 NEAR = 2  # anywhere before it on its line
@@ -1817,7 +1820,7 @@ RUN_START = (
     rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
 )
 RUN = (  # it ends before `@host`, `&name=` and a full stop
-    r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}[.:/(])|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
+    r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
     r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
 BASE64_BLOCK = r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(?![\w-])"
@@ -1960,20 +1963,23 @@ def ends_in_number(value: str) -> bool:
     return bool(regex(r"\d\d\W*$").search(value))
 
 
-def _highest_look(value: str) -> int:
-    """Most values are files and lower-case names. Those are only judged beside a cue, which spares a call the time."""
-    if value.rpartition(".")[2] in FILE_ENDINGS:
-        return NAME
-    return look_of(value) if regex(r"[A-Z]|\d\W?[a-z]|[\da-f]{12}").search(value) else CHOSEN
+def _is_plainly_harmless(text: str, values: Iterable[str]) -> bool:
+    """With no cue, no flag and no value like a token, as most notes. To judge their values would slow every call."""
+    names = " ".join(value for value in values if value.rpartition(".")[2] not in FILE_ENDINGS)
+    if not names:
+        return True
+    if regex(r"[A-Z]|(?<!\S)[a-z]\w{1,12}[_.-]\S{0,60}\d[a-z]").search(names) or " -" in text or " /" in text:
+        return False
+    return CUES.isdisjoint(_sketch_of(text))
 
 
-def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
-    """The span and highest look of each value, and where it starts once generated ones have their `COVER`."""
+def _judged(text: str, matches: Iterable[re.Match[str]]) -> tuple[list[tuple[Span, int, int]], str]:
+    """The span and look of each value, and where it starts once generated ones have their `COVER`; and that text."""
     values, pieces = [], []
     copied = shortened_by = 0
-    for match in regex(f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})").finditer(text):
+    for match in matches:
         group = match.lastgroup or 0
-        look = _highest_look(match[group]) if group == "run" else HEX  # a block goes only if its own line has a cue
+        look = look_of(match[group]) if group == "run" else HEX  # so a block goes only by a cue on its own line
         if look == NAME:
             continue
         start, end = span = match.span(group)
@@ -1989,7 +1995,10 @@ def _values_in(text: str) -> tuple[list[tuple[Span, int, int]], str]:
 @functools.lru_cache(1)
 def secrets_by_look(text: str) -> dict[Span, None]:
     """Each value that looks as much like a secret as what stands around it demands, in order."""
-    values, covered = _values_in(text)
+    pattern = regex(f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})")
+    if len(text) < SHORT_TEXT and _is_plainly_harmless(text, (match[0] for match in pattern.finditer(text))):
+        return {}
+    values, covered = _judged(text, pattern.finditer(text))
     if not values:
         return {}
     around = Surroundings(covered)
@@ -2001,8 +2010,7 @@ def secrets_by_look(text: str) -> dict[Span, None]:
         if look >= HASH:
             is_secret = around.betray(start, start + len(COVER), look) and not _has_public_prefix(value)
         else:
-            is_secret = around.betray(start, start + len(value), look_of(value))
-            is_secret = is_secret and not around.has_telling_words(start, value)
+            is_secret = around.betray(start, start + len(value), look) and not around.has_telling_words(start, value)
         if is_secret:
             secrets.append(span)
     return dict.fromkeys(secrets)
