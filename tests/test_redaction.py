@@ -316,6 +316,17 @@ AWKWARD_VALUES = [
     *(("password: §", value) for value in ("MyPassword1", "My_Pass1", "otter(!)42", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
+    *(
+        ('client.login("reports", "§")', value)
+        for value in ("Otter-31harbour", "otter_Harbour31", "otter31+Harbour", "31Otter!harbour", "H4rb0urOtter")
+    ),
+    *(("Type the password, then §.", value) for value in ("plum.otter.lantern31", "otter@harbour31", "Harbour-31")),
+    ('passphrase = """§"""', "maple otter harbour"),
+    ("jwt.sign({ sub: id }, '§')", made_up("‹a32›")),
+    ('hmacKey = []byte("§")', made_up("‹h40›")),
+    ("password: §\nmax-pool-size: 5", made_up("‹a32›")),
+    ("Tokens:\n§\n§\n§", made_up("‹h40›")),
+    ("Accounts:\n| user | password |\n|---|---|\n" + "| ci | none |\n" * 300 + "| app | § |", "walnut42"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
     ('{"url":"https://example.com","x":"§"}', made_up("zorb_‹a40›")),
     ("§", "xoxb-" + "123456789012-123456789012-abcdefghijklmnopqrstuvwx"),
@@ -389,6 +400,10 @@ ORDINARY_NAMES = rows(r"""
     Oracle client 10.2.0.4
     The token refresh was fixed in ‹h40›
     The login failed for request id ‹a20›
+    The login failed for request id: ‹a20›
+    The duplicate primary key was ‹u26›
+    | user | id |⏎|---|---|⏎| ci | ‹a20› |
+    https://example.com/secrets?v=‹a11›
     The customer is cus_‹a14›, and the message msg_‹a24›
     The public key is ‹b43›=
     Log in to watch https://video.example.com/watch?v=‹a11›
@@ -663,7 +678,8 @@ class Table(unittest.TestCase):
         self.assertFalse(len(wrong), "\n".join(["", *wrong.values()]))
 
     def assert_untouched(self, shapes):
-        changed = [f"{text!r} gave {redact(text)!r}" for text in map(made_up, shapes) if redact(text) != text]
+        texts = dict.fromkeys(made_up(shape, seed) for shape in shapes for seed in range(10))
+        changed = [f"{text!r} gave {redact(text)!r}" for text in texts if redact(text) != text]
         self.assertFalse(len(changed), "\n".join(["", *changed]))
 
 
@@ -788,6 +804,25 @@ class Properties(unittest.TestCase):
         for size in range(2700, 2757):
             text = "Fixture:\n" + base64.encodebytes((b"The quick brown fox jumps over a dog. " * 80)[:size]).decode()
             self.assertEqual(redact(text), text)
+
+    def test_a_block_of_base64_goes_whole_under_a_credentials_name(self):
+        block = "\n".join([*(made_up("‹b64›", seed) for seed in range(30)), made_up("‹b22›==")])
+        self.assertEqual(redact(f"Signing key:\n{block}\nKeep it."), "Signing key:\n<redacted:secret>\nKeep it.")
+        self.assertEqual(redact(f"Logo:\n{block}\nThe key is elsewhere."), f"Logo:\n{block}\nThe key is elsewhere.")
+
+    def test_a_value_is_judged_alike_in_a_short_and_a_long_text(self):
+        values = ["walnut42", "plum-otter-lantern", *map(made_up, ("‹h32›", "‹l20›", "‹a20›", "zorb_‹l32›"))]
+        padding = "\n" + "and so on. " * 200
+        for place in (*CHOSEN_VALUE, *RANDOM_VALUE, *TOKEN_SETTINGS, "run -w §", "run /p:§"):
+            for text in (place.replace("§", value) for value in values):
+                self.assertEqual(redact(text) + padding, redact(text + padding))
+
+    def test_the_removal_of_generated_values_uncovers_no_others(self):
+        # Each further scan of a long note would cost as much as the first.
+        text = " ".join(made_up(f"‹a{14 + seed % 40}›", seed) for seed in range(3000))
+        found_at_once = len(Redactor(SECRET_RULES).find(text))
+        self.assertGreater(found_at_once, 2500)
+        self.assertEqual(redact(text).count("<redacted:"), found_at_once)
 
     def test_a_label_reaches_the_end_of_its_list_or_table(self):
         values = [made_up("‹a32›", seed) for seed in range(200)]
