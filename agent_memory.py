@@ -17520,6 +17520,7 @@ class Outbox:
 
     def _add_other_files(self) -> None:
         exchange, files = self.exchange, self.baseline.files
+        # Deletions first, so that the text that is kept of a finished task travels in the same sync.
         for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
             if not os.path.lexists(exchange.hold.file(path)) and exchange.hold.read(path) is None:
                 self._add_deleted_state(path)
