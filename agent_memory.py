@@ -17,7 +17,9 @@ The module has nine parts. Each section has one job, and uses only names from th
         Frontmatter     A YAML subset to data and back
         Markdown        Headings and sections
         Looks           How much a value looks like a secret
-        Cues            What the words beside it say
+        Cues            What each word says of the values near it
+        Surroundings    How much of a look the cues around a value ask for
+        Values          The secrets that look and surroundings give away
         Secrets         The rules that find credentials
         Addresses       Private hosts and other people's email
         Identifiers     What else names a person
@@ -1591,8 +1593,7 @@ PASSWORD_SIGN = r"[!@#$%^&*?]"
 WRITTEN_FORMS = (
     (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
     (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9]|{PASSWORD_SIGN}\w)"),  # sha256-based, crypto.Sha256
-    (GENERATED, r"[A-Z][a-z]{2,}[_+-]?\d{2,4}[a-z]{4,}$"),  # joined as no name in code is: Otter-31harbour
-    (GENERATED, r"[a-z]{3,}(?:[_+-][A-Z][a-z]{2,}\d{2,4}|\d{2,4}[_+-][A-Z][a-z]{2,})$"),  # or otter_Harbour31
+    (GENERATED, r"[A-Z][a-z]{2,}[_+-]\d{2,4}[a-z]{4,}$"),  # joined as names seldom are: Otter-31harbour
     (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # Harbour-31, otter.Harbour31
     (CHOSEN, r"(?:[a-z]{3,}\.){2,}[a-z]{3,}\d\d+$"),  # plum.otter.lantern31
     (PHRASE, r"(?:[a-z]{3,}\.){3,}[a-z]{3,}$"),  # plum.otter.lantern.harbour
@@ -1600,12 +1601,14 @@ WRITTEN_FORMS = (
     (TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
     (CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
     (GENERATED, rf"(?=.{{8}})(?=.*\d)(?=.*[a-z])(?=.*[A-Z]).*{PASSWORD_SIGN}"),  # as a password policy asks
-    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*(?:[a-z][0135][a-z]{2}|[A-Za-z]\d[a-z]{2,}\d)"),  # digits for letters: Upl0ad
+    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*[a-z][0135][a-z]{2}"),  # a digit for a letter, as in Upl0adPortal
     (CHOSEN, rf"(?=.*\d)(?:.*{PASSWORD_SIGN}|[\W_]*[A-Za-z0-9]+[\W_]*$)|.*\w[!#$%^&*]+\w"),  # walnut42, otter#lantern
     (NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),  # MAX_SIZE_2, salted-and-hashed, plan-b-first
     (PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
 )
-WRITTEN_FORM = "|".join(f"({pattern})" for _, pattern in WRITTEN_FORMS)
+ANY_FORM = "|".join(
+    f"({pattern})" for _, pattern in WRITTEN_FORMS
+)  # the group's number tells which, so none has its own
 PREFIXED_TOKEN = (  # of a provider that no rule names
     r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
     r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-]"
@@ -1614,13 +1617,13 @@ PREFIXED_TOKEN = (  # of a provider that no rule names
 STAND_IN = (
     r"\$[({]|\$[A-Za-z_:]+(?:$|\[|->)|\$[A-Z_0-9]+$|%\w+%$|%\(?\w*\)?s$"  # a variable
     r"|[#@]\{|\{(?:[{%]|[\w.]*\}?$|\w+[!:])|\[[A-Z_]+\]?$|(@@?|__)[A-Z_]+\1$"  # a template's slot
-    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:API)?(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
+    r"|<[\w :./%=-]*>?$|(?i:(?:\w+[_-])?your[_ -])|(?:[A-Z]+_|API)*(?:PASSWORD|TOKEN|SECRET|KEY)$"  # a placeholder
     r"|(?:[a-z]{2,4}[_-])?(?:[*.•…_-]|[xX]{3})*$|\W{0,3}$"  # a mask
     r"|[~.]{0,2}/[A-Z]?[a-z_.]+(?:/[\w.-]+)*$|[a-z_.-]+(?:/[a-z_.-]+)+$|[A-Z]:\\"  # a path
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@\w+\.\w+\(\w+="  # in a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|--[a-z-]+=|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
-    r"|[A-Z]+\d?(?:_[A-Z]*\d{0,2})+$|\d+:\d+$|id="  # a constant, a pair of ports, a secret that Docker mounts
+    r"|\d+:\d+$|id="  # a pair of ports, a secret that Docker mounts
     r"|required\||(?=.*yyyy)[yMdHhmsSTZ_./:-]+$"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
@@ -1631,7 +1634,7 @@ FILE_ENDINGS = frozenset(
 PLAIN_WORDS = frozenset(
     "null none nil undefined true false yes no on off str string int bytes bool boolean any text number "
     "required optional empty unset todo tbd n/a redacted hidden masked the a an is in see use from must "
-    "your new await self this not inherit varchar read write key flag flags option options argument parameter switch "
+    "your new await self this not inherit varchar read write flag flags option options argument parameter switch "
     "and or but to for with was if when as instead can will should takes works only".split()
 )
 
@@ -1684,14 +1687,14 @@ def _look_if_generated(value: str) -> int:
     elif len(runs) > 1 and len(value) >= 12 and has_both_cases:  # random signs cut it anywhere
         parts.append(value)
     look = max(map(_look_of_run, parts), default=NAME)
-    if look and len(value) > 18 and regex(PREFIXED_TOKEN).fullmatch(value):
+    if look and regex(PREFIXED_TOKEN).fullmatch(value):
         return PREFIXED if has_both_cases else TOKEN
     may_be_token = SHORTEST_TOKEN <= len(value) <= LONGEST_TOKEN and has_both_cases and JOINING_SIGNS.isdisjoint(value)
     return look if may_be_token else min(look, GENERATED)
 
 
 def _look_if_written(value: str) -> int:
-    form = regex(WRITTEN_FORM).match(value)
+    form = regex(ANY_FORM).match(value)
     return WRITTEN_FORMS[form.lastindex - 1][0] if form and form.lastindex else NAME
 
 
@@ -1723,46 +1726,29 @@ def without_generated(text: str) -> str:
 # ==================================================================================================
 # Formats: Cues
 # ==================================================================================================
-# How surely a word means a credential, and how near it stands, say how much a value must look like a secret.
-# The words are read once, into a sketch that has the letter of each one's role where that word starts:
+# What each word says of the values near it. A text's sketch has the letter of each word's role where that word starts:
 #
 #     the DB_PASS for staging is walnut42
 #     w   w  P    f   w       =  w
-
-if TYPE_CHECKING:
-    Span = tuple[int, int]  # start and end
 
 PASSWORD = "P"
 SURE_CREDENTIAL = "S"
 CREDENTIAL = "C"  # it may also be a cluster's object or a parser's word
 VAGUE = "V"  # it has other meanings too
+PLAIN_KEY = "K"  # mostly of a table or a map
 LOGIN = "L"  # credentials are often near
 PUBLIC_ID = "I"  # it says what a value is, as in `request id`, and then that is no secret however it looks
 PLACE = "A"  # after it a hash, or a word with digits, is what it seems, as in `fixed in`
 PURPOSE = "f"
-LINK = "="
+LINK = "="  # between a name and its value
 CELL = "|"
-OPAQUE = "?"  # generated text, which only spells a cue by chance, and the placeholder that stands for it
+NEW_LINE = "\n"
+OPAQUE = "?"
 OTHER_WORD = "w"
 NO_ROLE = " "
 
-REACH = 100  # characters
-SHORT_TEXT = 2000
-NAMED = 0  # `password: VALUE`, `password is VALUE`
-TOLD = 1  # `the password for staging is VALUE`
-NEAR = 2  # anywhere before it on its line
-ENOUGH_LOOK = {
-    PASSWORD: (PHRASE, CHOSEN, CHOSEN),
-    SURE_CREDENTIAL: (CHOSEN, HASH, HEX),
-    CREDENTIAL: (CHOSEN, HASH, HEX),
-    VAGUE: (HASH, HEX, GENERATED),
-    LOGIN: (GENERATED, GENERATED, GENERATED),
-}
-CUES = frozenset(ENOUGH_LOOK)
-LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED}
-
-# What the sketch sees of generated text and of a placeholder alike. So a value's removal leaves its neighbours as
-# they were, and a second scan seldom finds more.
+# What a sketch sees of generated text, which only spells a cue by chance, and of a placeholder alike. So a value's
+# removal leaves its neighbours as they were, and a second scan seldom finds more.
 COVER = "\0" * 16
 
 PASSWORD_ENDINGS = tuple(
@@ -1774,15 +1760,16 @@ CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
 WORDS_BY_ROLE = {
     SURE_CREDENTIAL: "pwd",
     CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
-    VAGUE: "key keys jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session sid hmac salt "
-    "pepper identified license licence webhook clé clave chave schlüssel",
+    VAGUE: "key keys keyfile jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session sid hmac "
+    "salt pepper identified license licence webhook clé clave chave schlüssel",
     LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
     PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment req pub public pk publickeytoken",
+    "certificate cert pod recipient deployment pub pk publickeytoken",
     PLACE: "in at on of since from by commit rev revision head tag branch build version release image trace request "
     "tenant project issue name",
     LINK: ": = > ： is was s now set changed reset to be value data string byte bytes b n ist est es é è lautet",
+    PURPOSE: "for",
     CELL: "|",
     OTHER_WORD: "},",  # what closes an object parts its last word from the next argument
     OPAQUE: COVER,
@@ -1792,6 +1779,7 @@ KEY_OWNERS = (
     "api access account private secret signing encryption master license licence subscription client auth app hmac"
 )
 TOKEN_OWNERS = f"{KEY_OWNERS} bearer bot id refresh security session sas oauth jwt webhook shared consumer"
+PUBLIC_KINDS = "public pub publishable site page cursor continuation idempotency cache"
 # A word of each group, together or apart: `apikey`, `API key`, `api_key`.
 COMPOUNDS = {
     first + second: role
@@ -1799,9 +1787,8 @@ COMPOUNDS = {
         (PASSWORD, PASS_OWNERS, "pass pwd pw"),
         (SURE_CREDENTIAL, KEY_OWNERS, "key"),
         (SURE_CREDENTIAL, TOKEN_OWNERS, "token secret"),
-        (PUBLIC_ID, "public pub publishable site page cursor continuation idempotency cache", "key keys token"),
-        (PLACE, "primary foreign partition sort row object design hash recv max", "key keys token"),
-        (PURPOSE, "password passphrase secret token key credentials", "for"),
+        (PUBLIC_ID, PUBLIC_KINDS, "key keys token"),
+        (PLAIN_KEY, "primary foreign partition sort row object design hash recv", "key keys token"),
     )
     for first in firsts.split()
     for second in seconds.split()
@@ -1809,31 +1796,12 @@ COMPOUNDS = {
 ROLES = {
     **{word: role for role, words in WORDS_BY_ROLE.items() for word in words.split()},
     **COMPOUNDS,
-    **dict.fromkeys("\n?&", "\n"),  # a URL's other parameters say nothing of this one
+    **dict.fromkeys("\n?&", NEW_LINE),  # a URL's other parameters say nothing of this one
 }
-
-RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
-# A run of those, if it is no word, number or time, and has a digit, a sign or a capital inside.
-RUN_START = (
-    rf"(?<!{RUN_CHARACTER})(?={RUN_CHARACTER}{{6}})(?:-p(?=\w{{6}})|(?<=:)-)?"
-    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
-    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
-)
-RUN = (  # it ends before `@host`, `&name=` and a full stop
-    r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
-    r"(?<!\.)(?:=+(?![\w\"']))?)"
-)
-BASE64_BLOCK = r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+[A-Za-z0-9+/]{14,}=*)(?![\w-])"
-PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
-RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
 SKETCHED = (
     r"([Pp]ublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
     rf"|{COVER}|[\n:=>|：]|[?&](?=[\w-]{{1,40}}=)|}},|```\w*)"
 )
-LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
-TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*\|[ :]*-[-:| ]*\r?\n((?:[ \t>]*\|.*\n?)+)"
-FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
-NAMED_AFTERWARDS = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # `use VALUE as the password`
 
 
 @functools.lru_cache(5000)
@@ -1847,7 +1815,7 @@ def _role_of(word: str) -> str:
     return CREDENTIAL if word.endswith(CREDENTIAL_ENDINGS) else OTHER_WORD
 
 
-def _sketch_of(text: str) -> str:
+def sketch_of(text: str) -> str:
     pieces = regex(SKETCHED).split(text)  # every second one is a word or a sign
     words = list(map(str.lower, pieces[1::2]))
     roles = [COMPOUNDS.get(before + word) or _role_of(word) for before, word in zip(["", *words], words)]
@@ -1857,30 +1825,67 @@ def _sketch_of(text: str) -> str:
 
 @functools.lru_cache(1000)
 def roles_in(name: str) -> str:
-    return _sketch_of(name).replace(NO_ROLE, "")
+    return sketch_of(name).replace(NO_ROLE, "")
+
+
+def ends_in_number(value: str) -> bool:
+    """As `secret123`, which is a password, and unlike the name `token2`."""
+    return bool(regex(r"\d\d\W*$").search(value))
+
+
+# ==================================================================================================
+# Formats: Surroundings
+# ==================================================================================================
+# How sure a cue is, and how near it stands, say how much a value must look like a secret.
+
+REACH = 100  # characters
+NAMED = 0  # `password: VALUE`, `password is VALUE`
+TOLD = 1  # `the password for staging is VALUE`
+NEAR = 2  # within reach before it on its line
+ENOUGH_LOOK = {
+    PASSWORD: (PHRASE, CHOSEN, CHOSEN),
+    SURE_CREDENTIAL: (CHOSEN, HASH, HEX),
+    CREDENTIAL: (CHOSEN, HASH, HEX),
+    VAGUE: (HASH, HEX, GENERATED),
+    PLAIN_KEY: (HASH, HEX, GENERATED),
+    LOGIN: (GENERATED, GENERATED, GENERATED),
+}
+CUES = frozenset(ENOUGH_LOOK)
+LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED, PLAIN_KEY: GENERATED}
+
+CUE_WITH_PURPOSE = rf"[{PASSWORD}{SURE_CREDENTIAL}{CREDENTIAL}{VAGUE}].?{PURPOSE}.{{1,3}}$"  # `the key for the pod`
+LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
+TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*[|+][ :]*[-=][-=+:| \t]*\r?\n((?:[ \t>]*[|+].*\n?)+)"
+FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
+NAMED_AFTERWARDS = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # `use VALUE as the password`
 
 
 class Demands(NamedTuple):
     """What some words ask of the look of the value after them."""
 
     least: int  # with less it stays, whatever else is near
-    enough: int
-    without_cue: int  # enough even so
+    enough: int  # by their own cues
+    without_cue: int  # enough where no cue at all is within reach
 
 
 @functools.lru_cache(5000)
 def demands_of(roles: str) -> Demands:
-    """Those of the last line that has a word count."""
-    lead = roles.rstrip(f"{LINK}{CELL}{OPAQUE}\n")
-    line, nearest, between = lead.rpartition("\n")[2], lead[-1:], roles[len(lead) :]
-    distance = TOLD if between.strip(f"{OPAQUE}\n") else NEAR
+    """Only the value's own line counts, or if it has no word before the value, the last line that has one."""
+    lead = roles.rstrip(LINK + CELL + OPAQUE + NEW_LINE)
+    line, nearest, between = lead.rpartition(NEW_LINE)[2], lead[-1:], roles[len(lead) :]
+    distance = TOLD if between.strip(OPAQUE + NEW_LINE) else NEAR
     looks = [row[NAMED if cue == nearest else distance] for cue, row in ENOUGH_LOOK.items() if cue in line]
     enough = min(looks, default=NEVER)
     if OPAQUE in between:  # the name has had its value, so only more of the kind can follow
         enough = max(enough, HASH)
-    is_its_purpose = distance == TOLD and PURPOSE in line[-4:]  # as in `the password for the pod is`
-    least = NAME if is_its_purpose else LEAST_LOOK_AFTER.get(nearest, NAME)
+    least = LEAST_LOOK_AFTER.get(nearest, NAME)
+    if least and distance == TOLD and regex(CUE_WITH_PURPOSE).search(line):
+        least = NAME
     return Demands(least, enough, PREFIXED if least or PUBLIC_ID in line else TOKEN)
+
+
+def may_have_flags(text: str) -> bool:
+    return " -" in text or " /" in text
 
 
 class Surroundings:
@@ -1888,20 +1893,14 @@ class Surroundings:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.sketch = _sketch_of(text)
-        self.lowest_looks = self._lowest_looks()
+        self.sketch = sketch_of(text)
+        # For each character, the lowest look that anything within reach may settle for.
+        self.lowest_looks = bytearray([TOKEN]) * len(text)
+        for look, start, end in sorted(self._reaches(), reverse=True):
+            self.lowest_looks[start:end] = bytes([look]) * (end - start)
 
-    def _lowest_looks(self) -> bytearray:
-        """For each character, the lowest look that a cue within reach, a list's label or a flag may settle for."""
-        stretches = [*self._reaches_of_cues()]
-        if " -" in self.text or " /" in self.text:
-            stretches += [(GENERATED, *flag.span()) for flag in regex(FLAG_WITH_VALUE).finditer(self.text)]
-        looks = bytearray([TOKEN]) * len(self.text)
-        for look, start, end in sorted(stretches, reverse=True):
-            looks[start:end] = bytes([look]) * (end - start)
-        return looks
-
-    def _reaches_of_cues(self) -> Iterator[tuple[int, int, int]]:
+    def _reaches(self) -> Iterator[tuple[int, int, int]]:
+        """The lowest look, start and end of the stretch around each cue, each list under one, and each flag's value."""
         cues = list(filter(self.sketch.__contains__, CUES))
         for cue in cues:
             for chain in regex(rf"(?s){cue}(?:.{{0,{REACH}}}{cue})*").finditer(self.sketch):
@@ -1910,9 +1909,12 @@ class Surroundings:
             for block in regex(pattern).finditer(self.text):
                 for cue in CUES.intersection(self.sketch[block.start() : block.end(1)]) - {LOGIN}:
                     yield ENOUGH_LOOK[cue][NAMED], block.start(), block.end()
+        if may_have_flags(self.text):
+            for flag in regex(FLAG_WITH_VALUE).finditer(self.text):
+                yield GENERATED, flag.start(), flag.end()
 
-    def betray(self, start: int, end: int, look: int) -> bool:
-        """Whether a value that has this look is a secret here."""
+    def is_secret(self, start: int, end: int, look: int) -> bool:
+        """Whether a value that has this look is one here."""
         least, enough, without_cue = demands_of(self._roles_before(start))
         if look < least:
             return False
@@ -1921,8 +1923,8 @@ class Surroundings:
         named = regex(NAMED_AFTERWARDS).match(self.text, end)
         if named and look >= demands_of(roles_in(named[0]) + LINK).enough:
             return True
-        is_cued = self.lowest_looks[start] <= GENERATED
-        return look >= (GENERATED if is_cued else without_cue) and not self._is_amid_ids(start)
+        is_within_reach = self.lowest_looks[start] < TOKEN
+        return look >= (GENERATED if is_within_reach else without_cue) and not self._is_amid_ids(start)
 
     def _roles_before(self, start: int) -> str:
         """In a table, those of its column's heading come last."""
@@ -1946,59 +1948,87 @@ class Surroundings:
         """In a URL or a Windows path, where generated text is the rule."""
         return bool(regex(r'(?:://|\?|:\\)[^\s"]*\Z').search(self.text, max(start - REACH, 0), start))
 
-    def has_telling_words(self, start: int, value: str) -> bool:
-        """Whether a written value's own words say what it is, as in `userId2` or `Auth0Provider`."""
-        roles = self.sketch[start : start + len(value)]
-        return PUBLIC_ID in roles or (not CUES.isdisjoint(roles) and not ends_in_number(value))
+
+# ==================================================================================================
+# Formats: Values
+# ==================================================================================================
+# The secrets that no rule's syntax finds: each run of characters is judged by its look and its surroundings.
+
+if TYPE_CHECKING:
+    Span = tuple[int, int]  # start and end
+    Value = tuple[Span, int, int]  # with its look, and its start once generated text has its cover
+
+RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
+# A run of those, if it is no word, number or time, and has a digit, a sign or a capital inside.
+RUN_START = (
+    rf"(?<!{RUN_CHARACTER})(?={RUN_CHARACTER}{{6}})(?:-p(?=\w{{6}})|(?<=:)-)?"
+    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
+    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
+)
+RUN = (  # it ends before `@host`, `&name=` and a full stop
+    r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
+    r"(?<!\.)(?:=+(?![\w\"']))?)"
+)
+BASE64_BLOCK = (  # lines of it, and a last one that is no name
+    r"(?![\da-f]+\s)(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
+    r"[A-Za-z0-9+/]{14,}=*)(?![\w+/=:-]|\.\w)"
+)
+PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
+RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
+VALUE_OR_REFERENCE = f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})"
+BLOCK_COVER = COVER * 8  # so long that a cue after a block does not reach its start
+PUBLIC_PREFIXES = frozenset(f"{WORDS_BY_ROLE[PUBLIC_ID]} {PUBLIC_KINDS} req".split())
+SHORT_TEXT = 2000  # characters
+
+
+def _is_plainly_harmless(text: str) -> bool:
+    """With no cue, no flag and no value like a token, as most notes. To judge their values would slow every call."""
+    found = (match[0] for match in regex(VALUE_OR_REFERENCE).finditer(text))
+    values = " ".join(value for value in found if value.rpartition(".")[2] not in FILE_ENDINGS)
+    if not values:
+        return True
+    if regex(r"[A-Z]|(?<!\S)[a-z]\w{1,12}[_.-]\S{0,60}\d[a-z]").search(values) or may_have_flags(text):
+        return False
+    return CUES.isdisjoint(sketch_of(text))
+
+
+def _values_and_covered_text(text: str) -> tuple[list[Value], str]:
+    """What is generated is covered, and so are placeholders and the names of resources, which are no values."""
+    values, pieces = [], []
+    copied = shortened_by = 0
+    for match in regex(VALUE_OR_REFERENCE).finditer(text):
+        group = match.lastgroup
+        look = look_of(match[group]) if group == "run" else GENERATED
+        if look == NAME:
+            continue
+        start, end = span = match.span(group or 0)
+        if group:
+            values.append((span, look, start - shortened_by))
+        if look >= HASH:
+            cover = BLOCK_COVER if group == "block" else COVER
+            pieces += [text[copied:start], cover]
+            copied = end
+            shortened_by += end - start - len(cover)
+    return values, "".join(pieces) + text[copied:]
 
 
 def _has_public_prefix(value: str) -> bool:
     """As `sha256-…` or `pk_live_…`."""
     prefix = regex(r"[a-z]+").match(value)
-    return bool(prefix and ROLES.get(prefix[0]) == PUBLIC_ID) and not value.isalnum()
+    return bool(prefix and prefix[0] in PUBLIC_PREFIXES) and not value.isalnum()
 
 
-def ends_in_number(value: str) -> bool:
-    """As `secret123`, which is a password, and unlike the name `token2`."""
-    return bool(regex(r"\d\d\W*$").search(value))
-
-
-def _is_plainly_harmless(text: str, values: Iterable[str]) -> bool:
-    """With no cue, no flag and no value like a token, as most notes. To judge their values would slow every call."""
-    names = " ".join(value for value in values if value.rpartition(".")[2] not in FILE_ENDINGS)
-    if not names:
-        return True
-    if regex(r"[A-Z]|(?<!\S)[a-z]\w{1,12}[_.-]\S{0,60}\d[a-z]").search(names) or " -" in text or " /" in text:
-        return False
-    return CUES.isdisjoint(_sketch_of(text))
-
-
-def _judged(text: str, matches: Iterable[re.Match[str]]) -> tuple[list[tuple[Span, int, int]], str]:
-    """The span and look of each value, and where it starts once generated ones have their `COVER`; and that text."""
-    values, pieces = [], []
-    copied = shortened_by = 0
-    for match in matches:
-        group = match.lastgroup or 0
-        look = look_of(match[group]) if group == "run" else HEX  # so a block goes only by a cue on its own line
-        if look == NAME:
-            continue
-        start, end = span = match.span(group)
-        if match.lastgroup:
-            values.append((span, look, start - shortened_by))
-        if look >= HASH:
-            pieces += [text[copied:start], COVER]
-            copied = end
-            shortened_by += end - start - len(COVER)
-    return values, "".join(pieces) + text[copied:]
+def _has_telling_words(value: str, sketch: str) -> bool:
+    """As `userId2` or `Auth0Provider`."""
+    return PUBLIC_ID in sketch or (not CUES.isdisjoint(sketch) and not ends_in_number(value))
 
 
 @functools.lru_cache(1)
-def secrets_by_look(text: str) -> dict[Span, None]:
-    """Each value that looks as much like a secret as what stands around it demands, in order."""
-    pattern = regex(f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})")
-    if len(text) < SHORT_TEXT and _is_plainly_harmless(text, (match[0] for match in pattern.finditer(text))):
+def secrets_by_look(text: str) -> Mapping[int, int]:
+    """The end, by its start, of each value that looks as much like a secret as its surroundings demand."""
+    if len(text) < SHORT_TEXT and _is_plainly_harmless(text):
         return {}
-    values, covered = _judged(text, pattern.finditer(text))
+    values, covered = _values_and_covered_text(text)
     if not values:
         return {}
     around = Surroundings(covered)
@@ -2008,12 +2038,13 @@ def secrets_by_look(text: str) -> dict[Span, None]:
             continue
         value = text[span[0] : span[1]]
         if look >= HASH:
-            is_secret = around.betray(start, start + len(COVER), look) and not _has_public_prefix(value)
+            is_secret = around.is_secret(start, start + len(COVER), look) and not _has_public_prefix(value)
         else:
-            is_secret = around.betray(start, start + len(value), look) and not around.has_telling_words(start, value)
+            end = start + len(value)
+            is_secret = around.is_secret(start, end, look) and not _has_telling_words(value, around.sketch[start:end])
         if is_secret:
             secrets.append(span)
-    return dict.fromkeys(secrets)
+    return dict(secrets)
 
 
 # ==================================================================================================
@@ -2025,7 +2056,8 @@ def secrets_by_look(text: str) -> dict[Span, None]:
 # A rule is (kind, hints, pattern, check). Its pattern is compiled and run only when the lower-cased
 # text holds one of its hints. The value is the named group that matched, else the whole match.
 # `check`, when there is one, tells a secret from code or prose of the same shape. Every pattern
-# starts at a literal or a word boundary, or is bounded, so that time grows linearly.
+# starts at a literal or a word boundary, or is bounded, so that time grows linearly. The third step
+# has a function that gives the values' spans in place of a pattern and a check.
 
 if TYPE_CHECKING:
     Check = Callable[[re.Match[str]], bool]
@@ -2243,37 +2275,39 @@ def _is_named(match: re.Match[str]) -> bool:
     return is_sure and _is_literal(match)
 
 
-def _speaks_of_a_credential(value: str) -> bool:
-    """As `new_password` or `Your API key`, and unlike `secret123`."""
-    return not {PASSWORD, SURE_CREDENTIAL, CREDENTIAL}.isdisjoint(roles_in(value)) and not ends_in_number(value)
+def _speaks_of_a_credential(value: str, cues: Iterable[str] = CUES - {LOGIN}) -> bool:
+    """As `new_password` or `Invalid key`, and unlike `secret123`."""
+    return not set(cues).isdisjoint(roles_in(value)) and not ends_in_number(value)
 
 
-def _is_code(value: str) -> bool:
-    """A call, a subscript, a type, or a name. One that ends in a digit, as `MyPassword1`, is sooner a password."""
+def _is_code(value: str, least_of_a_secret: int = GENERATED) -> bool:
+    """A call, a subscript or a type; or a name, unless it has that look."""
     if regex(r"(?:[A-Za-z_][\w.:>-]*)?(?:[(\[{](?!.*[)\]}]\w)|(?<=\w)<[A-Z])").match(value):
         return look_of(value) < GENERATED
     is_compound = regex(r"[A-Za-z]+(?:(?:[._]|->|::)[A-Za-z]\w*)+|[A-Za-z][a-z]+(?:[A-Z][a-z]*)+").fullmatch(value)
-    least_of_a_password = PHRASE if value[-1].isdigit() else GENERATED
-    return bool(is_compound or _speaks_of_a_credential(value)) and look_of(value) < least_of_a_password
+    return bool(is_compound or _speaks_of_a_credential(value)) and look_of(value) < least_of_a_secret
 
 
 def _is_label(value: str) -> bool:
     """Quoted text that is for the screen, or that only lies between two strings, as in `"password: ", name, "ok"`."""
-    is_worded = " " in value and _speaks_of_a_credential(value)
+    cues = CUES - {LOGIN} if value[0].isupper() else {PASSWORD, SURE_CREDENTIAL, CREDENTIAL}
+    is_worded = " " in value and _speaks_of_a_credential(value, cues)
     return is_worded or bool(regex(r"\s*[,:+)\]]|[A-Z].* .*[?:…]$").match(value))
 
 
 def _is_assigned(match: re.Match[str]) -> bool:
     """Whether `name = value` is a setting. In code or in a sentence, a word after such a name is no secret."""
     value, sign = _value(match), match[2]
-    if not _is_named(match):
+    is_count = value.isdigit() and match[1] == "TOKEN"
+    if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
         return False
     if match.lastgroup not in ("bare", "ticked"):
         return not _is_label(value)
     rest = match.string[_value_span(match)[1] : match.end() + 20]
     if sign == "=" and not rest.startswith((",", ")")):  # as in a shell, which marks its variables
         return not regex(r"[\w.]+[(\[]" if match[1].isupper() else r"[\w.]+[(\[]|\w+\.[a-z]\w*$").match(value)
-    if _is_code(value):
+    is_numbered_password = match[1].lower().startswith("pass") and value[-1].isdigit()  # as `MyPassword1`
+    if _is_code(value, PHRASE if is_numbered_password else GENERATED):
         return False
     is_statement = "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40))
     return _is_no_name(match) or (not is_statement and bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest)))
@@ -2334,14 +2368,18 @@ SLOT_RULES: tuple[Rule, ...] = (
 def _is_secret_by_its_name(match: re.Match[str]) -> bool:
     name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
     is_named = name and demands_of(roles_in(name[0])).enough <= HASH and _is_no_name(match)
-    return bool(is_named) and match.span("run") in secrets_by_look(match.string)
+    return bool(is_named) and match.start("run") in secrets_by_look(match.string)
 
 
 def _when_no_name(check: Check | None) -> Check:
     return lambda match: _is_no_name(match) and (check is None or check(match))
 
 
-CREDENTIAL_RULES: tuple[Rule, ...] = (*SHAPE_RULES, *SLOT_RULES, ("secret", "", secrets_by_look, None))
+CREDENTIAL_RULES: tuple[Rule, ...] = (
+    *SHAPE_RULES,
+    *SLOT_RULES,
+    ("secret", "", lambda text: secrets_by_look(text).items(), None),
+)
 # Scrubbing a file cannot be undone, so it takes only these. What else the others find is masked in output.
 SURE_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,

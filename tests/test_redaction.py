@@ -9,7 +9,7 @@ import unittest
 
 import support  # noqa: F401  (a scratch home, and the module on the path)
 
-from agent_memory import SECRET_RULES, Redactor
+from agent_memory import SECRET_RULES, SURE_RULES, Redactor
 
 ALPHABETS = {
     "a": string.ascii_letters + string.digits,
@@ -316,15 +316,19 @@ AWKWARD_VALUES = [
     *(("password: §", value) for value in ("MyPassword1", "My_Pass1", "otter(!)42", "Heyyyy2024!", "otter.Harbour31")),
     ('password: "§"', "@dmin(2024)"),
     ("Login: password §", "Abc12?"),
-    *(
-        ('client.login("reports", "§")', value)
-        for value in ("Otter-31harbour", "otter_Harbour31", "otter31+Harbour", "31Otter!harbour", "H4rb0urOtter")
-    ),
+    *(('client.login("reports", "§")', value) for value in ("Otter-31harbour", "31Otter!harbour", "H4rb0urOtter")),
     *(("Type the password, then §.", value) for value in ("plum.otter.lantern31", "otter@harbour31", "Harbour-31")),
     ('passphrase = """§"""', "maple otter harbour"),
     ("jwt.sign({ sub: id }, '§')", made_up("‹a32›")),
     ('hmacKey = []byte("§")', made_up("‹h40›")),
     ("password: §\nmax-pool-size: 5", made_up("‹a32›")),
+    *((place, made_up("‹h64›")) for place in ("secret: §\nconnectionTimeout: 30", "The token is § lib/components/v2")),
+    *((place, made_up("‹a64›")) for place in ("auth uses § authentication", "secret: §\nretries2Maximum: 3")),
+    *((place, made_up("‹b43›=")) for place in ("Primary key: §", "COSMOS_PRIMARY_KEY=§")),
+    *((place, "walnut42") for place in ("DB_PASS for build: §", "the password used for deployment: §")),
+    *((place, made_up("‹a24›")) for place in ('public static String ACME = "§";', 'req.Header.Set("X-Acme", "§")')),
+    ("+---+---+\n| user | password |\n+===+===+\n| ci | none |\n+---+---+\n| app | § |", "walnut42"),
+    ("postgres://app:§@localhost/orders", "ADMIN_24"),
     ("Tokens:\n§\n§\n§", made_up("‹h40›")),
     ("Accounts:\n| user | password |\n|---|---|\n" + "| ci | none |\n" * 300 + "| app | § |", "walnut42"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
@@ -401,7 +405,7 @@ ORDINARY_NAMES = rows(r"""
     The token refresh was fixed in ‹h40›
     The login failed for request id ‹a20›
     The login failed for request id: ‹a20›
-    The duplicate primary key was ‹u26›
+    git checkout -b fix-Issue123, then see the code in test_Base64 and Resnet50model
     | user | id |⏎|---|---|⏎| ci | ‹a20› |
     https://example.com/secrets?v=‹a11›
     The customer is cus_‹a14›, and the message msg_‹a24›
@@ -498,6 +502,9 @@ ORDINARY_CODE = rows(r"""
     SECRET_KEY = env("SECRET_KEY")
     PASSWORD_MIN_LENGTH = 12
     MAX_TOKEN = 4096
+    EOS_TOKEN = 50256
+    { accessToken: accessToken1, client_secret: clientSecret2, }
+    api_key: "Invalid key"
     max_tokens=1024, eos_token="</s>", pad_token="[PAD]"
     token = tokens[i + 1]
     token = token2
@@ -807,7 +814,9 @@ class Properties(unittest.TestCase):
 
     def test_a_block_of_base64_goes_whole_under_a_credentials_name(self):
         block = "\n".join([*(made_up("‹b64›", seed) for seed in range(30)), made_up("‹b22›==")])
-        self.assertEqual(redact(f"Signing key:\n{block}\nKeep it."), "Signing key:\n<redacted:secret>\nKeep it.")
+        for label in ("Signing key:", "key for prod", "This is the signing key we use\nin production:"):
+            self.assertEqual(redact(f"{label}\n{block}\nKeep it."), f"{label}\n<redacted:secret>\nKeep it.")
+        self.assertNotIn(block[:64], Redactor(SURE_RULES)(f"tls.key: {block}"))
         self.assertEqual(redact(f"Logo:\n{block}\nThe key is elsewhere."), f"Logo:\n{block}\nThe key is elsewhere.")
 
     def test_a_value_is_judged_alike_in_a_short_and_a_long_text(self):
