@@ -1959,18 +1959,19 @@ if TYPE_CHECKING:
     Value = tuple[Span, int, int]  # with its look, and its start once generated text has its cover
 
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
-# A run of those, if it is no word, number or time, and has a digit, a sign or a capital inside.
 RUN_START = (
-    rf"(?<!{RUN_CHARACTER})(?={RUN_CHARACTER}{{6}})(?:-p(?=\w{{6}})|(?<=:)-)?"
-    rf"(?!(?:[A-Za-z][a-z]*\.?|[\d./TZ-]+)(?!{RUN_CHARACTER}))"
-    rf"(?={RUN_CHARACTER}{{0,40}}?(?:[\d!#$%^*]|[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"
+    rf"(?<!{RUN_CHARACTER})(?={RUN_CHARACTER}{{6}})(?:-p(?=\w{{6}})|(?<=:)-)?"  # six or more of them
+    r"(?![A-Za-z][a-z]* )"  # most are plain words
+    r"(?=[A-Za-z_+/.~@&?-]{0,40}[\d!#$%^*]"  # it has a digit or a sign
+    rf"|{RUN_CHARACTER}{{0,40}}?(?:[a-z][A-Z]|-\w+-|\.\w+\.\w+\.))"  # or a capital inside, or several parts
+    rf"(?![\d./TZ-]+(?!{RUN_CHARACTER}))"  # and is no number or time
 )
 RUN = (  # it ends before `@host`, `&name=` and a full stop
     r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
     r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
 BASE64_BLOCK = (  # lines of it, and a last one that is no name
-    r"(?![\da-f]+\s)(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
+    r"(?=\S{60})(?![\da-f]+\s)(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
     r"[A-Za-z0-9+/]{14,}=*)(?![\w+/=:-]|\.\w)"
 )
 PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
@@ -2359,8 +2360,8 @@ SLOT_RULES: tuple[Rule, ...] = (
         rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
     ("secret", "value", rf"""{NAME_END}["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
         r"""(?P<v>[^\s"'<]{1,4000})""", _is_named),
-    ("secret", "</", rf"<[\w:.-]{{0,40}}{NAME_END}(?: [^<>\n]{{0,200}})?>\s{{0,40}}(?:<!\[CDATA\[)?"
-        r"(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named),
+    ("secret", "</", rf"<(?!redacted:)[\w:.-]{{0,40}}{NAME_END}(?: [^<>\n]{{0,200}})?>\s{{0,40}}"
+        r"(?:<!\[CDATA\[)?(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named),
 )
 # fmt: on
 

@@ -329,6 +329,8 @@ AWKWARD_VALUES = [
     *((place, made_up("‹a24›")) for place in ('public static String ACME = "§";', 'req.Header.Set("X-Acme", "§")')),
     ("+---+---+\n| user | password |\n+===+===+\n| ci | none |\n+---+---+\n| app | § |", "walnut42"),
     ("postgres://app:§@localhost/orders", "ADMIN_24"),
+    ("<p>The password is § and it expires soon</p>", "walnut42"),
+    ("<p>Use § until it expires</p>", made_up("‹a24›")),
     ("Tokens:\n§\n§\n§", made_up("‹h40›")),
     ("Accounts:\n| user | password |\n|---|---|\n" + "| ci | none |\n" * 300 + "| app | § |", "walnut42"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
