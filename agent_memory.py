@@ -1956,7 +1956,7 @@ class Surroundings:
 
 if TYPE_CHECKING:
     Span = tuple[int, int]  # start and end
-    Value = tuple[Span, int, int]  # with its look, and its start once generated text has its cover
+    Value = tuple[Span, int, int]  # with its highest look, and its start once generated text has its cover
 
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
 RUN_START = (
@@ -1993,13 +1993,18 @@ def _is_plainly_harmless(text: str) -> bool:
     return CUES.isdisjoint(sketch_of(text))
 
 
+def _highest_look(value: str) -> int:
+    """One that is short and in lower case only matters beside a cue, and is not judged until then."""
+    return CHOSEN if len(value) < SHORTEST_RANDOM and value.islower() else look_of(value)
+
+
 def _values_and_covered_text(text: str) -> tuple[list[Value], str]:
     """What is generated is covered, and so are placeholders and the names of resources, which are no values."""
     values, pieces = [], []
     copied = shortened_by = 0
     for match in regex(VALUE_OR_REFERENCE).finditer(text):
         group = match.lastgroup
-        look = look_of(match[group]) if group == "run" else GENERATED
+        look = _highest_look(match[group]) if group == "run" else GENERATED
         if look == NAME:
             continue
         start, end = span = match.span(group or 0)
@@ -2042,7 +2047,8 @@ def secrets_by_look(text: str) -> Mapping[int, int]:
             is_secret = around.is_secret(start, start + len(COVER), look) and not _has_public_prefix(value)
         else:
             end = start + len(value)
-            is_secret = around.is_secret(start, end, look) and not _has_telling_words(value, around.sketch[start:end])
+            is_secret = around.is_secret(start, end, look_of(value))
+            is_secret = is_secret and not _has_telling_words(value, around.sketch[start:end])
         if is_secret:
             secrets.append(span)
     return dict(secrets)
