@@ -1565,8 +1565,8 @@ CHOSEN = 2  # walnut42
 HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly what it seems
 HEX = 4  # any other long hexadecimal number
 GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
-TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or after a prefix
-PREFIXED = 7  # of both cases and after a prefix, unlike a tag such as main_<commit>
+TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or prefixed
+PREFIXED = 7  # both prefixed and of both cases, unlike a tag such as main_<commit>
 NEVER = 8  # more than any value
 
 # The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
@@ -1593,7 +1593,7 @@ PASSWORD_SIGN = r"[!@#$%^&*?]"
 WRITTEN_FORMS = (
     (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
     (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9]|{PASSWORD_SIGN}\w)"),  # sha256-based, crypto.Sha256
-    (GENERATED, r"[A-Z][a-z]{2,}[_+-]\d{2,4}[a-z]{4,}$"),  # joined as names seldom are: Otter-31harbour
+    (GENERATED, r"[A-Z][a-z]{2,}[_+-]\d{2,3}[a-z]{4,}$"),  # joined as names seldom are: Otter-31harbour
     (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),  # Harbour-31, otter.Harbour31
     (CHOSEN, r"(?:[a-z]{3,}\.){2,}[a-z]{3,}\d\d+$"),  # plum.otter.lantern31
     (PHRASE, r"(?:[a-z]{3,}\.){3,}[a-z]{3,}$"),  # plum.otter.lantern.harbour
@@ -1623,7 +1623,6 @@ STAND_IN = (
     r"|(?:[a-z]+:)?//[\w-]+[./:][^@]*$|arn:|vault:|![A-Za-z]+$|ENC[(\[]|@\w+\.\w+\(\w+="  # in a store of secrets
     r"|AAAA[BCE][23][NV]|\$2[aby]\$\d\d\$|sha\d+[-:]"  # a public SSH key, a hash
     r"|--?[a-z-]+=?$|--[a-z-]+=|[~^]?\d+\.\d+\.\d+[\w.-]*$"  # a flag, a version
-    r"|\d+:\d+$|id="  # a pair of ports, a secret that Docker mounts
     r"|required\||(?=.*yyyy)[yMdHhmsSTZ_./:-]+$"  # a validation rule, a date's format
 )
 # Of files, systemd's units and packages.
@@ -1736,9 +1735,12 @@ SURE_CREDENTIAL = "S"
 CREDENTIAL = "C"  # it may also be a cluster's object or a parser's word
 VAGUE = "V"  # it has other meanings too
 PLAIN_KEY = "K"  # mostly of a table or a map
+PUBLIC_KEY = "U"  # its own value is no secret, but others may be near
 LOGIN = "L"  # credentials are often near
-PUBLIC_ID = "I"  # it says what a value is, as in `request id`, and then that is no secret however it looks
+PUBLIC_ID = "I"  # it says what a value is, as `checksum` does, and then that is no secret however it looks
+SURE_ID = "D"  # the same, even of a value with a provider's prefix later on its line
 PLACE = "A"  # after it a hash, or a word with digits, is what it seems, as in `fixed in`
+CALL = "R"  # a place whose ids have prefixes, as tokens do
 PURPOSE = "f"
 LINK = "="  # between a name and its value
 CELL = "|"
@@ -1747,8 +1749,8 @@ OPAQUE = "?"
 OTHER_WORD = "w"
 NO_ROLE = " "
 
-# What a sketch sees of generated text, which only spells a cue by chance, and of a placeholder alike. So a value's
-# removal leaves its neighbours as they were, and a second scan seldom finds more.
+# What a sketch sees of generated text, which only spells a cue by chance, and of a placeholder alike. So to remove
+# such a value changes little for its neighbours, and a second scan seldom finds more.
 COVER = "\0" * 16
 
 PASSWORD_ENDINGS = tuple(
@@ -1764,10 +1766,12 @@ WORDS_BY_ROLE = {
     "salt pepper identified license licence webhook clé clave chave schlüssel",
     LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
-    PUBLIC_ID: "id ids uuid guid fingerprint thumbprint hash hashed sha md digest checksum integrity etag nonce cursor "
-    "certificate cert pod recipient deployment pub pk publickeytoken",
-    PLACE: "in at on of since from by commit rev revision head tag branch build version release image trace request "
-    "tenant project issue name",
+    PUBLIC_ID: "ids uuid guid fingerprint thumbprint hashed sha md digest checksum integrity etag nonce certificate "
+    "cert pod recipient deployment pub pk publickeytoken",
+    SURE_ID: "id hash cursor",
+    PLACE: "in at on of since from by commit rev revision head tag branch build version release image tenant project "
+    "issue name",
+    CALL: "request trace",
     LINK: ": = > ： is was s now set changed reset to be value data string byte bytes b n ist est es é è lautet",
     PURPOSE: "for",
     CELL: "|",
@@ -1787,7 +1791,7 @@ COMPOUNDS = {
         (PASSWORD, PASS_OWNERS, "pass pwd pw"),
         (SURE_CREDENTIAL, KEY_OWNERS, "key"),
         (SURE_CREDENTIAL, TOKEN_OWNERS, "token secret"),
-        (PUBLIC_ID, PUBLIC_KINDS, "key keys token"),
+        (PUBLIC_KEY, PUBLIC_KINDS, "key keys token"),
         (PLAIN_KEY, "primary foreign partition sort row object design hash recv", "key keys token"),
     )
     for first in firsts.split()
@@ -1796,11 +1800,11 @@ COMPOUNDS = {
 ROLES = {
     **{word: role for role, words in WORDS_BY_ROLE.items() for word in words.split()},
     **COMPOUNDS,
-    **dict.fromkeys("\n?&", NEW_LINE),  # a URL's other parameters say nothing of this one
+    "\n": NEW_LINE,
 }
 SKETCHED = (
     r"([Pp]ublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
-    rf"|{COVER}|[\n:=>|：]|[?&](?=[\w-]{{1,40}}=)|}},|```\w*)"
+    rf"|{COVER}|[\n:=>|：]|}},|```\w*)"
 )
 
 
@@ -1841,19 +1845,25 @@ def ends_in_number(value: str) -> bool:
 REACH = 100  # characters
 NAMED = 0  # `password: VALUE`, `password is VALUE`
 TOLD = 1  # `the password for staging is VALUE`
-NEAR = 2  # within reach before it on its line
+NEAR = 2  # `the password for staging, VALUE`
 ENOUGH_LOOK = {
     PASSWORD: (PHRASE, CHOSEN, CHOSEN),
     SURE_CREDENTIAL: (CHOSEN, HASH, HEX),
     CREDENTIAL: (CHOSEN, HASH, HEX),
     VAGUE: (HASH, HEX, GENERATED),
     PLAIN_KEY: (HASH, HEX, GENERATED),
+    PUBLIC_KEY: (HASH, HEX, GENERATED),
     LOGIN: (GENERATED, GENERATED, GENERATED),
 }
 CUES = frozenset(ENOUGH_LOOK)
-LEAST_LOOK_AFTER = {PUBLIC_ID: NEVER, PLACE: GENERATED, PLAIN_KEY: GENERATED}
+LEAST_LOOK_AFTER = {
+    **dict.fromkeys([PUBLIC_ID, SURE_ID, PUBLIC_KEY], NEVER),
+    **dict.fromkeys([PLACE, CALL, PLAIN_KEY], GENERATED),
+}
 
 CUE_WITH_PURPOSE = rf"[{PASSWORD}{SURE_CREDENTIAL}{CREDENTIAL}{VAGUE}].?{PURPOSE}.{{1,3}}$"  # `the key for the pod`
+# Generated values alone, beside their label or on the lines below it.
+LIST_SO_FAR = rf"(?s)(.*\w[{LINK}{CELL}]*)(?:[{OPAQUE}]+|\n+[{OPAQUE}][{OPAQUE}\n]*)"
 LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
 TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*[|+][ :]*[-=][-=+:| \t]*\r?\n((?:[ \t>]*[|+].*\n?)+)"
 FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
@@ -1868,20 +1878,29 @@ class Demands(NamedTuple):
     without_cue: int  # enough where no cue at all is within reach
 
 
+def _demands_of_line(roles: str) -> Demands:
+    """Only the value's own line counts, or if it has no word before the value, the last line that has one."""
+    lead = roles.rstrip(LINK + CELL + NEW_LINE)
+    line, nearest = lead.rpartition(NEW_LINE)[2], lead[-1:]
+    distance = TOLD if roles[len(lead) :].strip(NEW_LINE) else NEAR
+    looks = [row[NAMED if cue == nearest else distance] for cue, row in ENOUGH_LOOK.items() if cue in line]
+    least = LEAST_LOOK_AFTER.get(nearest, NAME)
+    if least and regex(CUE_WITH_PURPOSE).search(line):
+        least = NAME
+    without_cue = PREFIXED if least or PUBLIC_ID in line else TOKEN
+    if SURE_ID in line or nearest == CALL:
+        without_cue = NEVER
+    return Demands(least, min(looks, default=NEVER), without_cue)
+
+
 @functools.lru_cache(5000)
 def demands_of(roles: str) -> Demands:
-    """Only the value's own line counts, or if it has no word before the value, the last line that has one."""
-    lead = roles.rstrip(LINK + CELL + OPAQUE + NEW_LINE)
-    line, nearest, between = lead.rpartition(NEW_LINE)[2], lead[-1:], roles[len(lead) :]
-    distance = TOLD if between.strip(OPAQUE + NEW_LINE) else NEAR
-    looks = [row[NAMED if cue == nearest else distance] for cue, row in ENOUGH_LOOK.items() if cue in line]
-    enough = min(looks, default=NEVER)
-    if OPAQUE in between:  # the name has had its value, so only more of the kind can follow
-        enough = max(enough, HASH)
-    least = LEAST_LOOK_AFTER.get(nearest, NAME)
-    if least and distance == TOLD and regex(CUE_WITH_PURPOSE).search(line):
-        least = NAME
-    return Demands(least, enough, PREFIXED if least or PUBLIC_ID in line else TOKEN)
+    own = _demands_of_line(roles)
+    listed = OPAQUE in roles[-3:] and regex(LIST_SO_FAR).fullmatch(roles)
+    if not listed:
+        return own
+    first = _demands_of_line(listed[1])  # its label speaks for more of the kind, but not for mere words
+    return first._replace(enough=min(own.enough, max(first.enough, HASH)))
 
 
 def may_have_flags(text: str) -> bool:
@@ -1927,8 +1946,10 @@ class Surroundings:
         return look >= (GENERATED if is_within_reach else without_cue) and not self._is_amid_ids(start)
 
     def _roles_before(self, start: int) -> str:
-        """In a table, those of its column's heading come last."""
+        """In a URL, those of its parameter's name alone. In a table, those of its column's heading come last."""
         earliest = max(start - REACH, 0)
+        if self.text[start - 1] == "=" and (name := regex(r"[?&][\w-]{1,40}=\Z").search(self.text, earliest, start)):
+            earliest = name.start()
         roles = self.sketch[earliest:start].replace(NO_ROLE, "")
         if roles.endswith(CELL):
             return roles + self._headings.get(self.sketch.rfind(CELL, earliest, start), "") + LINK
@@ -1970,15 +1991,16 @@ RUN = (  # it ends before `@host`, `&name=` and a full stop
     r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
     r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
-BASE64_BLOCK = (  # lines of it, and a last one that is no name
-    r"(?=\S{60})(?![\da-f]+\s)(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
+BASE64_BLOCK = (  # lines of it, and a last one that is no plain word
+    r"(?=\S{60})(?=\S{0,60}[g-z])(?=\S{0,60}[G-Z])"  # unlike hashes
+    r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
     r"[A-Za-z0-9+/]{14,}=*)(?![\w+/=:-]|\.\w)"
 )
 PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
 RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
 VALUE_OR_REFERENCE = f"(?a){PLACEHOLDER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})"
 BLOCK_COVER = COVER * 8  # so long that a cue after a block does not reach its start
-PUBLIC_PREFIXES = frozenset(f"{WORDS_BY_ROLE[PUBLIC_ID]} {PUBLIC_KINDS} req".split())
+PUBLIC_PREFIXES = frozenset(f"{WORDS_BY_ROLE[PUBLIC_ID]} {WORDS_BY_ROLE[SURE_ID]} {PUBLIC_KINDS}".split())
 SHORT_TEXT = 2000  # characters
 
 
@@ -2026,7 +2048,7 @@ def _has_public_prefix(value: str) -> bool:
 
 def _has_telling_words(value: str, sketch: str) -> bool:
     """As `userId2` or `Auth0Provider`."""
-    return PUBLIC_ID in sketch or (not CUES.isdisjoint(sketch) and not ends_in_number(value))
+    return PUBLIC_ID in sketch or SURE_ID in sketch or (not CUES.isdisjoint(sketch) and not ends_in_number(value))
 
 
 @functools.lru_cache(1)
@@ -2226,9 +2248,9 @@ def _is_literal(match: re.Match[str]) -> bool:
 
 
 def _is_argument(match: re.Match[str]) -> bool:
-    """Not `VALUE` in a usage line, nor the verb in `--password overrides it`."""
+    """Not `VALUE` in a usage line, a pair of ports, a secret's id, or the verb in `--password overrides it`."""
     is_verb = regex(r"[a-z]+[^s]s (?:the|an?|it|no|any)\b").match(match.string, _value_span(match)[0])
-    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+").fullmatch(_value(match))
+    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_value(match))
 
 
 def _is_programs_password(match: re.Match[str]) -> bool:
@@ -2269,17 +2291,14 @@ def _name_of(match: re.Match[str]) -> str:
 
 
 def _is_named(match: re.Match[str]) -> bool:
-    """Whether a value follows a name that means a credential beyond doubt. A variable's name is one grade surer."""
+    """Whether a value follows a name that means a credential beyond doubt, as a mere `token` does only in a shell."""
     name = _name_of(match)
     role = roles_in(name)[-1:]
-    if role == CREDENTIAL:
-        is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
-        is_sure = is_quoted_secret or bool(regex(r"(?!PASS$)[^a-z]+|--token").fullmatch(name))
-    elif role == VAGUE:
-        is_sure = name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match)
-    else:
-        is_sure = role in (PASSWORD, SURE_CREDENTIAL)
-    return is_sure and _is_literal(match)
+    is_in_shell = regex(r"[^a-z]*(?<![A-Z])(?:SECRET|TOKEN)|[^a-z]+(?<![A-Z])PASS|--token").fullmatch(name)
+    is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
+    is_long_key = role == VAGUE and name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match)
+    is_sure = role in (PASSWORD, SURE_CREDENTIAL) or is_in_shell or is_quoted_secret or is_long_key
+    return bool(is_sure) and _is_literal(match)
 
 
 def _speaks_of_a_credential(value: str, cues: Iterable[str] = CUES - {LOGIN}) -> bool:

@@ -331,6 +331,10 @@ AWKWARD_VALUES = [
     ("postgres://app:§@localhost/orders", "ADMIN_24"),
     ("<p>The password is § and it expires soon</p>", "walnut42"),
     ("<p>Use § until it expires</p>", made_up("‹a24›")),
+    *((place, made_up("‹h32›")) for place in ("FB_PAGE_TOKEN=§", "The site token for prod is §", "Keys: §, §")),
+    *((place, "walnut42") for place in ("password changed from it to §", "password for release §")),
+    ("Password for https://example.com/admin?tab=1: §", "walnut42"),
+    ("DB_PASSWORD=§", "123456:789012"),
     ("Tokens:\n§\n§\n§", made_up("‹h40›")),
     ("Accounts:\n| user | password |\n|---|---|\n" + "| ci | none |\n" * 300 + "| app | § |", "walnut42"),
     ("ldapsearch -w § -b dc=x", made_up("‹b43›=")),
@@ -407,6 +411,11 @@ ORDINARY_NAMES = rows(r"""
     The token refresh was fixed in ‹h40›
     The login failed for request id ‹a20›
     The login failed for request id: ‹a20›
+    The response id for that call was resp_‹a32›
+    Request: chatcmpl-‹a29›
+    API_KEY=<redacted:secret>⏎- ‹h40› fix the build
+    Login failed:⏎0x‹h64›⏎0x‹h64›
+    https://example.com/reset?token=x&from=‹h32›
     git checkout -b fix-Issue123, then see the code in test_Base64 and Resnet50model
     | user | id |⏎|---|---|⏎| ci | ‹a20› |
     https://example.com/secrets?v=‹a11›
@@ -742,6 +751,10 @@ class Secrets(Table):
         for case in AWKWARD_VALUES:
             with self.subTest(case):
                 self.assert_only_values_go([case])
+
+    def test_a_password_goes_when_an_address_stands_between_it_and_its_name(self):
+        self.assertEqual(redact("Password (ops@acme.test): walnut42"), "Password (<redacted:email>): <redacted:secret>")
+        self.assertEqual(redact("Password (<redacted:email>): walnut42").count("<redacted:secret>"), 1)
 
     def test_every_cookie_of_a_header_goes(self):
         first, second = made_up("‹a20›"), made_up("‹h20›")
