@@ -1991,10 +1991,13 @@ RUN = (  # it ends before `@host`, `&name=` and a full stop
     r"(?P<run>[\w!#$%^*+/.~-]*(?:(?:@(?![\w-]{1,63}(?:\.\w|[:/(]))|[&?](?![\w-]{1,40}=))[\w!#$%^*+/.~-]*)*"
     r"(?<!\.)(?:=+(?![\w\"']))?)"
 )
-BASE64_BLOCK = (  # lines of it, and a last one that is no plain word
+BASE64 = "[A-Za-z0-9+/]"
+BASE64_BLOCK = (
     r"(?=\S{60})(?=\S{0,60}[g-z])(?=\S{0,60}[G-Z])"  # unlike hashes
-    r"(?P<block>(?:[A-Za-z0-9+/]{60,}\s{1,20})+(?=[A-Za-z+/]*(?:[\d=]|\r?\n--)|\S{60})"
-    r"[A-Za-z0-9+/]{14,}=*)(?![\w+/=:-]|\.\w)"
+    rf"(?P<block>(?:{BASE64}{{60,}}\s{{1,20}})+"
+    # The last line is no plain word: it is whole, has a digit, or has padding or a closing line after it.
+    rf"(?:{BASE64}{{60,}}|(?=[A-Za-z+/]*\d){BASE64}{{14,}}|(?:{BASE64}{{4}})*{BASE64}{{2,3}}(?==)"
+    rf"|{BASE64}+(?=\s+-----END))=*)(?![\w+/=:-]|\.\w)"
 )
 PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
 RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is

@@ -827,6 +827,15 @@ class Properties(unittest.TestCase):
             text = "Fixture:\n" + base64.encodebytes((b"The quick brown fox jumps over a dog. " * 80)[:size]).decode()
             self.assertEqual(redact(text), text)
 
+    def test_a_key_of_any_length_stays_whole_if_public_and_else_goes_whole(self):
+        chance = random.Random(4)
+        for size in range(100, 214):
+            block = base64.encodebytes(chance.randbytes(size)).decode().strip()
+            public = f"-----BEGIN PUBLIC KEY-----\n{block}\n-----END PUBLIC KEY-----"
+            self.assertEqual(redact(public), public)
+            if block.endswith("="):
+                self.assertEqual(redact(f"key:\n{block}\nKeep it."), "key:\n<redacted:secret>\nKeep it.")
+
     def test_a_block_of_base64_goes_whole_under_a_credentials_name(self):
         block = "\n".join([*(made_up("‹b64›", seed) for seed in range(30)), made_up("‹b22›==")])
         for label in ("Signing key:", "key for prod", "This is the signing key we use\nin production:"):

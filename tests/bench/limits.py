@@ -78,9 +78,13 @@ def bodies():
         "random words",
         "".join(rng.choice(string.ascii_letters + "0123456789") if at % 15 else " " for at in range(MIB)),
     )
-    for cue in ("user", "password"):
+    for cue in ("user", "token", "password"):
         values = (f"{''.join(rng.choices('aeimnprstw', k=5))}1" if at % 13 else cue for at in range(MIB // 6))
         yield f"random values after {cue}", " ".join(values)
+    signed = string.ascii_letters + string.digits + "!#$%"
+    yield "random passwords", " ".join("".join(rng.choices(signed, k=8)) for _ in range(MIB // 8))
+    yield "random list of keys", "Keys:" + "".join(f"\n- {rng.getrandbits(96):x}" for _ in range(MIB // 24))
+    yield "random settings", " ".join(f"pwd={rng.getrandbits(16):x}" for _ in range(MIB // 8))
     yield "different Chinese", "".join(chr(rng.randrange(0x4E00, 0x9FFF)) for _ in range(MIB // 3))
     yield "different paths", " ".join(f"src/f{number}.py:{number}" for number in range(MIB // 12))
     yield "different lines", " ".join(f"src/a.py:{number}" for number in range(MIB // 10))
