@@ -15,6 +15,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from generators import MEMORY_CAP, MIB, oversized
+from speed import FLOOR
 from support import Sandbox, note, remove_tree
 
 REFUSAL_SECONDS, WRITE_SECONDS = 1, 3
@@ -112,9 +113,16 @@ def timed(sandbox, arguments, stdin, **options):
     return time.perf_counter() - started, error
 
 
+def floor():
+    """Milliseconds, as a shared machine's speed drifts from one row to the next."""
+    started = time.perf_counter()
+    subprocess.run(FLOOR, check=True)
+    return (time.perf_counter() - started) * 1000
+
+
 def row(name, seconds, allowed, fault):
     verdict = f"MISS {fault[:80]}" if fault or max(seconds) >= allowed else "ok"
-    print(f"{name:<36}{''.join(f'{value:>9.2f}' for value in seconds):<20}{verdict}", flush=True)
+    print(f"{name:<36}{''.join(f'{value:>9.2f}' for value in seconds):<20}floor {floor():<4.0f}{verdict}", flush=True)
     return verdict != "ok"
 
 
