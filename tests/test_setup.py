@@ -165,7 +165,10 @@ class Placing(Installing):
         put(self.shared / "remember" / "SKILL.md", read(self.shared / "remember" / "SKILL.md") + "An older step.\n")
         self.launcher.chmod(0o644)
         self.install()
-        self.assertEqual(self.outside_store(), before)
+        after = self.outside_store()
+        self.assertEqual(sorted(after), sorted(before))
+        # Bytecode records when its source was written.
+        self.assertEqual([name for name in before if after[name] != before[name] and not name.endswith(".pyc")], [])
         self.assertEqual(self.launch("tree").code, 0)
 
     def test_a_dry_run_names_what_a_real_one_does_and_changes_nothing(self):
