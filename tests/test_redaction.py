@@ -321,7 +321,7 @@ AWKWARD_VALUES = [
     ('passphrase = """§"""', "maple otter harbour"),
     ("jwt.sign({ sub: id }, '§')", made_up("‹a32›")),
     ('hmacKey = []byte("§")', made_up("‹h40›")),
-    ("password: §\nmax-pool-size: 5", made_up("‹a32›")),
+    *((f"password:{gap}§\nmax-pool-size: 5", made_up("‹a32›")) for gap in " \n"),
     *((place, made_up("‹h64›")) for place in ("secret: §\nconnectionTimeout: 30", "The token is § lib/components/v2")),
     *((place, made_up("‹a64›")) for place in ("auth uses § authentication", "secret: §\nretries2Maximum: 3")),
     *((place, made_up("‹b43›=")) for place in ("Primary key: §", "COSMOS_PRIMARY_KEY=§")),
