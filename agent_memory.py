@@ -1638,6 +1638,7 @@ PLAIN_WORDS = frozenset(
 )
 
 
+@functools.lru_cache(1000)
 def is_stand_in(value: str) -> bool:
     """Whether it only stands for a value, or says where one is."""
     return value.lower().strip("!?[]") in PLAIN_WORDS or bool(regex(STAND_IN).match(value))
@@ -1970,6 +1971,9 @@ class Surroundings:
         return bool(regex(r'(?:://|\?|:\\)[^\s"]*\Z').search(self.text, max(start - REACH, 0), start))
 
 
+surroundings_of = functools.lru_cache(1)(Surroundings)  # a second scan finds the same, if only covered values went
+
+
 # ==================================================================================================
 # Formats: Values
 # ==================================================================================================
@@ -2062,7 +2066,7 @@ def secrets_by_look(text: str) -> Mapping[int, int]:
     values, covered = _values_and_covered_text(text)
     if not values:
         return {}
-    around = Surroundings(covered)
+    around = surroundings_of(covered)
     secrets = []
     for span, look, start in values:
         if look < around.lowest_looks[start]:
@@ -2293,15 +2297,20 @@ def _name_of(match: re.Match[str]) -> str:
     return text[len(text.rstrip(NAME_CHARACTERS)) :]
 
 
+@functools.lru_cache(1000)
+def _is_credentials_name(name: str) -> bool:
+    """Beyond doubt, as a mere `token` is only in a shell."""
+    in_shell = r"[^a-z]*(?<![A-Z])(?:SECRET|TOKEN)|[^a-z]+(?<![A-Z])PASS|--token"
+    return roles_in(name).endswith((PASSWORD, SURE_CREDENTIAL)) or bool(regex(in_shell).fullmatch(name))
+
+
 def _is_named(match: re.Match[str]) -> bool:
-    """Whether a value follows a name that means a credential beyond doubt, as a mere `token` does only in a shell."""
+    """A bare word after a mere `secret` is the name of one."""
     name = _name_of(match)
-    role = roles_in(name)[-1:]
-    is_in_shell = regex(r"[^a-z]*(?<![A-Z])(?:SECRET|TOKEN)|[^a-z]+(?<![A-Z])PASS|--token").fullmatch(name)
     is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
-    is_long_key = role == VAGUE and name.endswith("_KEY") and len(_value(match)) >= 16 and _is_no_name(match)
-    is_sure = role in (PASSWORD, SURE_CREDENTIAL) or is_in_shell or is_quoted_secret or is_long_key
-    return bool(is_sure) and _is_literal(match)
+    is_long_key = name.endswith("_KEY") and roles_in(name)[-1] == VAGUE and len(_value(match)) >= 16
+    is_sure = _is_credentials_name(name) or is_quoted_secret or (is_long_key and _is_no_name(match))
+    return is_sure and _is_literal(match)
 
 
 def _speaks_of_a_credential(value: str, cues: Iterable[str] = CUES - {LOGIN}) -> bool:
@@ -2309,6 +2318,7 @@ def _speaks_of_a_credential(value: str, cues: Iterable[str] = CUES - {LOGIN}) ->
     return not set(cues).isdisjoint(roles_in(value)) and not ends_in_number(value)
 
 
+@functools.lru_cache(1000)
 def _is_code(value: str, least_of_a_secret: int = GENERATED) -> bool:
     """A call, a subscript or a type; or a name, unless it has that look."""
     if regex(r"(?:[A-Za-z_][\w.:>-]*)?(?:[(\[{](?!.*[)\]}]\w)|(?<=\w)<[A-Z])").match(value):
