@@ -1862,7 +1862,8 @@ LEAST_LOOK_AFTER = {
     **dict.fromkeys([PLACE, CALL, PLAIN_KEY], GENERATED),
 }
 
-CUE_WITH_PURPOSE = rf"[{PASSWORD}{SURE_CREDENTIAL}{CREDENTIAL}{VAGUE}].?{PURPOSE}.{{1,3}}$"  # `the key for the pod`
+# As `key for pod` or `key for the pod is`, whose last word says nothing of the value.
+CUE_WITH_PURPOSE = rf"[{PASSWORD}{SURE_CREDENTIAL}{CREDENTIAL}{VAGUE}].?{PURPOSE}(?:.|.{{1,3}}{LINK})$"
 # Generated values alone, beside their label or on the lines below it.
 LIST_SO_FAR = rf"(?s)(.*\w[{LINK}{CELL}]*)(?:[{OPAQUE}]+|\n+[{OPAQUE}][{OPAQUE}\n]*)"
 LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
@@ -1886,7 +1887,7 @@ def _demands_of_line(roles: str) -> Demands:
     distance = TOLD if roles[len(lead) :].strip(NEW_LINE) else NEAR
     looks = [row[NAMED if cue == nearest else distance] for cue, row in ENOUGH_LOOK.items() if cue in line]
     least = LEAST_LOOK_AFTER.get(nearest, NAME)
-    if least and regex(CUE_WITH_PURPOSE).search(line):
+    if least and regex(CUE_WITH_PURPOSE).search(line + LINK if distance == TOLD else line):
         least = NAME
     without_cue = PREFIXED if least or PUBLIC_ID in line else TOKEN
     if SURE_ID in line or nearest == CALL:
@@ -1999,9 +2000,9 @@ BASE64 = "[A-Za-z0-9+/]"
 BASE64_BLOCK = (
     r"(?=\S{60})(?=\S{0,60}[g-z])(?=\S{0,60}[G-Z])"  # unlike hashes
     rf"(?P<block>(?:{BASE64}{{60,}}\s{{1,20}})+"
-    # The last line is no plain word: it is whole, has a digit, or has padding or a closing line after it.
-    rf"(?:{BASE64}{{60,}}|(?=[A-Za-z+/]*\d){BASE64}{{14,}}|(?:{BASE64}{{4}})*{BASE64}{{2,3}}(?==)"
-    rf"|{BASE64}+(?=\s+-----END))=*)(?![\w+/=:-]|\.\w)"
+    # The last line is no word and no setting's name: it is whole, long with a digit, or before a closing line.
+    rf"(?:{BASE64}{{60,}}|(?=[A-Za-z+/]*\d){BASE64}{{14,}}|{BASE64}+(?==*\s+-----END))=*)"
+    r"""(?=["'`,.;)\]}]*(?:[\s<]|$))"""
 )
 PLACEHOLDER = r"<redacted:[a-z0-9-]{1,24}>"
 RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
@@ -2049,8 +2050,8 @@ def _values_and_covered_text(text: str) -> tuple[list[Value], str]:
 
 def _has_public_prefix(value: str) -> bool:
     """As `sha256-…` or `pk_live_…`."""
-    prefix = regex(r"[a-z]+").match(value)
-    return bool(prefix and prefix[0] in PUBLIC_PREFIXES) and not value.isalnum()
+    prefix = regex(r"[a-z]+(?=\d*[_.-])").match(value)
+    return bool(prefix and prefix[0] in PUBLIC_PREFIXES)
 
 
 def _has_telling_words(value: str, sketch: str) -> bool:
