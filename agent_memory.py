@@ -1606,9 +1606,8 @@ WRITTEN_FORMS = (
     (NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),  # MAX_SIZE_2, salted-and-hashed, plan-b-first
     (PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
 )
-ANY_FORM = "|".join(
-    f"({pattern})" for _, pattern in WRITTEN_FORMS
-)  # the group's number tells which, so none has its own
+# The number of the group that matched tells the form, so no form may have a group of its own.
+ANY_FORM = "|".join(f"({pattern})" for _, pattern in WRITTEN_FORMS)
 PREFIXED_TOKEN = (  # of a provider that no rule names
     r"(?:[a-z][a-z0-9]{1,11}|[A-Z]{2,8})(?:[_.-][a-z0-9]{1,10}){0,2}(?:_(?!\w{8}-)|[.-](?=[\w-]*[G-Z]))[\w+/-]{28,}=*"
     r"|(?:[a-z0-9]{2,12}[_-])?(?:live|prod|sk|key|api|pat|tok|token|secret)[_-]"
@@ -1833,9 +1832,9 @@ def roles_in(name: str) -> str:
     return sketch_of(name).replace(NO_ROLE, "")
 
 
-def ends_in_number(value: str) -> bool:
-    """As `secret123`, which is a password, and unlike the name `token2`."""
-    return bool(regex(r"\d\d\W*$").search(value))
+def speaks_of(cues: frozenset[str], value: str, roles: str) -> bool:
+    """Whether a value's own words hold such a cue, as `token2` or `Invalid key` does. `secret123` is a password."""
+    return not cues.isdisjoint(roles) and not regex(r"\d\d\W*$").search(value)
 
 
 # ==================================================================================================
@@ -1857,6 +1856,8 @@ ENOUGH_LOOK = {
     LOGIN: (GENERATED, GENERATED, GENERATED),
 }
 CUES = frozenset(ENOUGH_LOOK)
+NAMING_CUES = CUES - {LOGIN}  # each may be the name of a secret
+STRONG_CUES = frozenset([PASSWORD, SURE_CREDENTIAL, CREDENTIAL])
 LEAST_LOOK_AFTER = {
     **dict.fromkeys([PUBLIC_ID, SURE_ID, PUBLIC_KEY], NEVER),
     **dict.fromkeys([PLACE, CALL, PLAIN_KEY], GENERATED),
@@ -1928,7 +1929,7 @@ class Surroundings:
                 yield ENOUGH_LOOK[cue][NAMED], max(chain.start() - REACH, 0), chain.end() + REACH
         for pattern in (LABELLED_LIST, TABLE) if cues else ():
             for block in regex(pattern).finditer(self.text):
-                for cue in CUES.intersection(self.sketch[block.start() : block.end(1)]) - {LOGIN}:
+                for cue in NAMING_CUES.intersection(self.sketch[block.start() : block.end(1)]):
                     yield ENOUGH_LOOK[cue][NAMED], block.start(), block.end()
         if may_have_flags(self.text):
             for flag in regex(FLAG_WITH_VALUE).finditer(self.text):
@@ -2056,7 +2057,7 @@ def _has_public_prefix(value: str) -> bool:
 
 def _has_telling_words(value: str, sketch: str) -> bool:
     """As `userId2` or `Auth0Provider`."""
-    return PUBLIC_ID in sketch or SURE_ID in sketch or (not CUES.isdisjoint(sketch) and not ends_in_number(value))
+    return PUBLIC_ID in sketch or SURE_ID in sketch or speaks_of(CUES, value, sketch)
 
 
 @functools.lru_cache(1)
@@ -2314,24 +2315,19 @@ def _is_named(match: re.Match[str]) -> bool:
     return is_sure and _is_literal(match)
 
 
-def _speaks_of_a_credential(value: str, cues: Iterable[str] = CUES - {LOGIN}) -> bool:
-    """As `new_password` or `Invalid key`, and unlike `secret123`."""
-    return not set(cues).isdisjoint(roles_in(value)) and not ends_in_number(value)
-
-
 @functools.lru_cache(1000)
 def _is_code(value: str, least_of_a_secret: int = GENERATED) -> bool:
     """A call, a subscript or a type; or a name, unless it has that look."""
     if regex(r"(?:[A-Za-z_][\w.:>-]*)?(?:[(\[{](?!.*[)\]}]\w)|(?<=\w)<[A-Z])").match(value):
         return look_of(value) < GENERATED
     is_compound = regex(r"[A-Za-z]+(?:(?:[._]|->|::)[A-Za-z]\w*)+|[A-Za-z][a-z]+(?:[A-Z][a-z]*)+").fullmatch(value)
-    return bool(is_compound or _speaks_of_a_credential(value)) and look_of(value) < least_of_a_secret
+    return bool(is_compound or speaks_of(NAMING_CUES, value, roles_in(value))) and look_of(value) < least_of_a_secret
 
 
 def _is_label(value: str) -> bool:
     """Quoted text that is for the screen, or that only lies between two strings, as in `"password: ", name, "ok"`."""
-    cues = CUES - {LOGIN} if value[0].isupper() else {PASSWORD, SURE_CREDENTIAL, CREDENTIAL}
-    is_worded = " " in value and _speaks_of_a_credential(value, cues)
+    cues = NAMING_CUES if value[0].isupper() else STRONG_CUES
+    is_worded = " " in value and speaks_of(cues, value, roles_in(value))
     return is_worded or bool(regex(r"\s*[,:+)\]]|[A-Z].* .*[?:…]$").match(value))
 
 
