@@ -5,6 +5,7 @@ python tests/pin_release.py dist/agent-memory.pyz      on Linux or macOS
 home/            a home that the release was used in; `dot-x` stands for `.x`
 home.json        its links and executable files, which a checkout may not keep
 repository.txt   the repository that the notes cite, for `git fast-import`
+remote.txt       the folder that the home syncs with, likewise
 answers.json     calls made in that home after `setup`, each with its reply
 interface.json   commands, flags, MCP tools and `__all__`
 
@@ -15,6 +16,7 @@ import hashlib
 import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,6 +27,7 @@ ADDRESS = "me@orders.example"
 SOURCE = "".join(f"value_{number} = compute({number})\n" for number in range(1, 21))
 STAND_INS = {
     ".agents/lib/agent-memory/agent_memory.py": b'raise SystemExit("This stands in for the module of the release.")\n',
+    ".agents/lib/agent-memory/data/words.txt": b"This stands in for the word table of the release.\n",
     ".agents/memory/view.html": b"<!doctype html>\n<title>This stands in for the page of the release.</title>\n",
 }
 HAND_WRITTEN = """\
@@ -41,6 +44,8 @@ cssclasses:
 Hand over at 10:00.\x20\x20
 <!-- Check this after the summer. -->
 """
+DECISION = "# {}\n\n## Status\n\nAccepted\n\n## Decision\n\n{}\n"
+SYNCED_BODY = "First line.\n\nSecond line.\n\nThird line."
 HANDOFF = {
     "id": "move-orders",
     "title": "Move orders to the queue",
@@ -77,6 +82,7 @@ class Home(Sandbox):
         self.api.path.mkdir()
         self.api.git("init", "-q", "--template=")
         self.api.git("symbolic-ref", "HEAD", "refs/heads/main")
+        self.remote = Repo(self.scratch / "stick", self.api.environment)
         self.env["PATH"] += os.pathsep + str(self.home / ".local" / "bin")
 
     def placeholders(self):
@@ -107,6 +113,10 @@ class Home(Sandbox):
     def lay_out(self, release):
         self.api.git("fast-import", "--quiet", stdin=(release / "repository.txt").read_bytes())
         self.api.git("reset", "-q", "--hard")
+        if (release / "remote.txt").exists():
+            self.remote.path.mkdir()
+            self.remote.git("init", "-q", "--bare", "--template=")
+            self.remote.git("fast-import", "--quiet", stdin=(release / "remote.txt").read_bytes())
         special = json.loads(self.filled((release / "home.json").read_bytes()))
         for name, data in snapshot(release / "home").items():
             name = re.sub(r"(^|/)dot-", r"\1.", self.filled(name.encode()).decode())
@@ -153,6 +163,10 @@ class ReleaseHome(Home):
 
     def command(self, prelude=""):
         return [sys.executable, "-IS", self.program]
+
+    def cli(self, *arguments, **options):
+        """Never in a fork, which would run today's module in place of the release."""
+        return self.spawn([*self.command(), *arguments], **options)
 
     def do(self, *calls):
         for call in calls:
@@ -229,6 +243,33 @@ def import_others(box):
     box.do(shell("import ../home/vault"), shell("import ../home/.agent-memory"))
 
 
+def share_and_import(box):
+    """A team folder, and notes made from the repository's own pages."""
+    box.api.commit({"docs/adr/0001-use-postgres.md": DECISION.format("1. Use Postgres", "Orders are rows.")})
+    box.do(
+        write(note("shared-rule", type="constraint", body="A draft for the team (src/intake.py:15).")),
+        shell("share shared-rule"),
+        shell("write --team --from-json -", [note("team-style", type="convention", paths=["src/*.py"])]),
+        shell("import --here"),
+    )
+    box.api.commit(message="team notes")
+
+
+def sync_with_another_machine(box):
+    """Each side then has changes that the other lacks. Nothing that is synced may hold a path of this machine."""
+    other = ReleaseHome(box.program)
+    box.write(note("on-both", body=SYNCED_BODY), note("erased-there"), note("erased-here", body="Marmalade."))
+    box.ok("handoff", "write", "--from-json", "-", stdin={"id": "synced", "title": "Synced", "next_action": "Wait"})
+    box.ok("handoff", "done", "synced")
+    for machine in (box, other):
+        machine.ok("sync", box.remote.path)
+    other.write({"id": "on-both", "body": SYNCED_BODY.replace("First", "Their")}, note("only-there"))
+    other.ok("forget", "erased-there", "--yes")
+    other.ok("sync")
+    box.write({"id": "on-both", "body": SYNCED_BODY.replace("Third", "Our")})
+    box.ok("forget", "erased-here", "--yes")
+
+
 def install(box):
     """Into tools that have settings of the user's own, and a skill that is in the way."""
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "echo mine"}]}]}
@@ -247,6 +288,8 @@ def install(box):
 
 def use(box):
     save_notes(box)
+    share_and_import(box)
+    sync_with_another_machine(box)
     save_working_state(box)
     import_others(box)
     box.ok("engagement", "use", "acme")
@@ -272,6 +315,8 @@ def readings(ids):
         *(shell(f"history {id}") for id in ("queue-over-cron", "put-away", "cents")),
         shell("tree --all"),
         shell("verify"),
+        shell("verify --team --strict"),
+        shell("import --here --dry-run"),
         shell("handoff list"),
         shell("handoff show"),
         shell("handoff show old"),
@@ -310,6 +355,9 @@ def other_calls():
         shell("get --absent"),
         shell("tree --all-repos"),
         shell("summary"),
+        shell("review"),
+        shell("verify --diff"),
+        shell("sync"),
         shell("convolife --transcript ../home/chat.jsonl --window 200000"),
         shell("view --out ../view.html"),
         shell("export --out ../export.json"),
@@ -332,6 +380,9 @@ def other_calls():
         shell("remember Reproducible --type system --title Builds --id builds --tag ci --importance 7 --global"),
         shell("write --from-json - --source test --repo orders-api", [secret, note("invalid", type="idea")]),
         shell("handoff write --from-json -", {**HANDOFF, "status": "active", "nodes": [note("by-handoff")]}),
+        shell("handoff done by-tool"),
+        shell("share builds"),
+        shell("share by-handoff"),
         shell("checkpoint --from-json -", {"done": ["Ported pricing"]}),
         shell("progress backfill All rows are copied"),
         shell("progress backfill --done"),
@@ -388,6 +439,9 @@ def record_home(box, release):
             put(release / "home" / box.blanked(name.encode()).decode(), box.blanked(data))
     record(box, release / "home.json", special)
     put(release / "repository.txt", box.api.git("fast-export", "main") + "\n")
+    exported = subprocess.run([GIT, "-C", box.remote.path, "fast-export", "agent-memory"], capture_output=True).stdout
+    assert box.blanked(exported) == exported, "a placeholder would change the remote's blobs"
+    put(release / "remote.txt", re.sub(rb"reads/\w+", b"reads/00000000", exported))
 
 
 def record_answers(box, release, interface):

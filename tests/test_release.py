@@ -7,8 +7,8 @@ import json
 import re
 import unittest
 
-from pin_release import Home
-from support import ROOT, WINDOWS, posix_only, read, snapshot
+from pin_release import DECISION, Home
+from support import ROOT, WINDOWS, Sandbox, posix_only, read, snapshot
 
 import agent_memory
 
@@ -205,6 +205,41 @@ class Upgrade:
 
 class FromRelease1_0_0(Upgrade, unittest.TestCase):
     release = ROOT / "tests" / "release-1.0.0"
+
+
+class FromRelease1_1_0(Upgrade, unittest.TestCase):
+    release = ROOT / "tests" / "release-1.1.0"
+
+    def test_team_notes_still_pass_the_check_and_keep_their_bytes(self):
+        self.upgrade()
+        self.assertEqual(self.box.ok("verify", "--team", "--strict", "--fix", cwd=self.box.api)["checked"], 1)
+        self.assertEqual(self.box.api.git("status", "--porcelain"), "")
+
+    def test_an_imported_page_is_still_followed(self):
+        self.upgrade()
+        page = DECISION.format("1. Use Postgres", "Orders are JSON rows.")
+        self.box.api.commit({"docs/adr/0001-use-postgres.md": page})
+        written = self.box.ok("import", "--here", cwd=self.box.api)["written"]
+        self.assertEqual([(entry["id"], entry["created"]) for entry in written], [("use-postgres", False)])
+
+    def test_sync_goes_on_from_the_baseline(self):
+        self.upgrade()
+        reply = self.box.ok("sync", cwd=self.box.api)
+        self.assertEqual((reply["merged"], reply["conflicts"], reply["received"]), (["on-both"], [], ["only-there"]))
+        self.assertCountEqual(reply["forgotten"], ["erased-here", "erased-there"])
+        self.assertEqual(self.box.node("on-both", cwd=self.box.api)["body"], "Their line.\n\nSecond line.\n\nOur line.")
+
+    def test_a_new_machine_gets_every_note_from_the_remote(self):
+        self.upgrade()
+        self.box.ok("sync", cwd=self.box.api)
+        other = Sandbox().open_sandbox()
+        other.ok("sync", self.box.remote.path)
+        self.assertEqual(*(note_files(machine) for machine in (other, self.box)))
+        self.assertEqual(other.traces_of("marmalade"), [])
+
+
+def note_files(machine):
+    return {path.name: path.read_bytes() for path in (machine.store / "notes").rglob("*.md")}
 
 
 class Comparing(unittest.TestCase):

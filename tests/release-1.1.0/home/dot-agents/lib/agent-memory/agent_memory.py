@@ -1,0 +1,1 @@
+raise SystemExit("This stands in for the module of the release.")

@@ -1,0 +1,485 @@
+"use strict";
+// A note's text reaches the page only as text nodes, through `make`.
+
+const get = id => document.getElementById(id);
+const notes = JSON.parse(get("notes").textContent);
+const {review, stopWords, inflections} = JSON.parse(get("extras").textContent);
+const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+function make(tag, attributes, ...children) {
+  const isDrawn = tag.startsWith("svg:");
+  const node = isDrawn ? document.createElementNS("http://www.w3.org/2000/svg", tag.slice(4)) : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+function button(label, attributes, action) {
+  const node = make("button", attributes, label);
+  node.addEventListener("click", action);
+  return node;
+}
+
+// ---- Notes and their links
+
+const BACKWARD = {
+  "depends-on": "needed by", "applies-to": "governed by", supersedes: "superseded by",
+  contradicts: "contradicted by", "evidence-for": "supported by",
+};
+const byPlace = new Map();  // a place is an id, made unique: a team note and a personal one may share theirs
+const precedence = note => note.asLastSeen ? 2 : Number(note.root !== "team");
+for (const note of [...notes].sort((one, other) => precedence(one) - precedence(other))) {
+  note.place = note.id;
+  while (byPlace.has(note.place)) note.place += "~";
+  byPlace.set(note.place, note);
+  note.links = [];
+}
+
+function noteWithId(id, root) {
+  for (let place = id; byPlace.has(place); place += "~") if (byPlace.get(place).root === root) return byPlace.get(place);
+  return byPlace.get(id);
+}
+
+for (const note of notes) {
+  for (const {rel, dst} of note.edges) {
+    const other = noteWithId(dst, note.root);
+    other?.links.push({note, words: BACKWARD[rel]});
+    if (other) note.links.push({note: other, words: rel.replace("-", " ")});
+  }
+}
+
+const linkTo = note => make("a", {href: "#" + note.place}, note.title);
+const linkToId = (id, root) => noteWithId(id, root) ? linkTo(noteWithId(id, root)) : id;
+
+// ---- Search: BM25 over word stems, as on the command line, but without meaning
+
+const HEAD_WEIGHT = 5, PREFIX_WEIGHT = 0.3, SATURATION = 3, LENGTH_SHARE = 0.75;
+const UNSPACED = /([\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}]+)/u;
+const stops = new Set(stopWords);
+
+function stem(word) {
+  const ending = inflections.find(each => word.endsWith(each) && word.length - each.length >= 3 && !/[su]s$/.test(word));
+  return ending ? word.slice(0, -ending.length) : word;
+}
+
+function wordsOf(text) {
+  const words = [];
+  const bare = text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").normalize("NFC");
+  for (const chunk of bare.match(/[\p{L}\p{N}\p{M}]+/gu) || []) {
+    chunk.split(UNSPACED).forEach((run, at) => {
+      const parts = run.split(/(?<=[a-z])(?=[A-Z])/);
+      if (at % 2) for (let start = 0; start < run.length; start++) words.push(run.slice(start, start + 2));
+      else if (run) for (const word of parts.length > 1 ? [run, ...parts] : parts) words.push(word.toLowerCase());
+    });
+  }
+  return words;
+}
+
+const index = {holders: new Map(), notes: 0, words: 0};  // `holders` has, for each stem, how often each note has it
+
+function indexNotes(count) {
+  for (const note of notes.slice(index.notes, index.notes + count)) {
+    const head = wordsOf([note.title, note.id, ...note.tags, ...note.aliases].join(" ")), body = wordsOf(note.body);
+    for (const [words, weight] of [[head, HEAD_WEIGHT], [body, 1]]) {
+      for (const word of words.map(stem)) {
+        if (!index.holders.has(word)) index.holders.set(word, new Map());
+        const counts = index.holders.get(word);
+        counts.set(note, (counts.get(note) || 0) + weight);
+      }
+    }
+    note.length = head.length + body.length;
+    index.words += note.length;
+    index.notes += 1;
+  }
+}
+
+function indexInBackground() {
+  indexNotes(100);
+  if (index.notes < notes.length) setTimeout(indexInBackground);
+}
+
+function scoresFor(word) {  // a word may be half typed, so those that start with it count a little too
+  const scores = new Map(), root = stem(word);
+  for (const [held, counts] of index.holders) {
+    if (held !== root && !held.startsWith(root.length > 3 ? root : word)) continue;
+    const rarity = Math.log(1 + (notes.length - counts.size + 0.5) / (counts.size + 0.5));
+    for (const [note, count] of counts) {
+      const length = 1 - LENGTH_SHARE + LENGTH_SHARE * note.length * notes.length / index.words;
+      const score = (held === root ? 1 : PREFIX_WEIGHT) * rarity * count / (count + SATURATION * length);
+      scores.set(note, Math.max(score, scores.get(note) || 0));
+    }
+  }
+  return scores;
+}
+
+function ranked(question) {
+  if (!question.trim()) return notes;
+  indexNotes(notes.length);
+  const words = wordsOf(question), telling = words.filter(word => !stops.has(word)), totals = new Map();
+  for (const word of new Set(telling.length ? telling : words)) {
+    for (const [note, score] of scoresFor(word)) totals.set(note, score + (totals.get(note) || 0));
+  }
+  const worth = note => note.id === question.trim() ? Infinity : totals.get(note) * (note.archived ? 0.5 : 1);
+  return [...totals.keys()].sort((one, other) => worth(other) - worth(one));
+}
+
+// ---- Markdown. What is not surely markup is shown as it was written.
+
+const INLINE = new RegExp([
+  /(?<!`)(?<ticks>`+)(?<code>[^`\n].{0,500}?)\k<ticks>(?!`)/,
+  /(?<![\w*/)\]])\*\*(?<bold>[^\s*/.][^*\n]{0,500}?)(?<![\s/])\*\*(?![\w*])/,
+  /(?<!!)\[(?<label>[^\][\n]{1,300})\]\((?<url>https?:\/\/(?:[^\s()]|\([^\s()]*\)){1,2000})\)/,
+  /\[\[(?<id>[a-z0-9-]{1,100})\]\]/,
+].map(pattern => pattern.source).join("|"), "g");
+const FENCE = /^\s*(`{3,}(?!.*`)|~{3,})/, ITEM = /^( {0,3})([-*+]|\d{1,9}[.)]) +/;
+const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/, DEEPEST = 12;
+
+function inline(text) {
+  const parts = [];
+  let position = 0;
+  for (const match of text.matchAll(INLINE)) {
+    const {code, bold, label, url, id} = match.groups;
+    parts.push(text.slice(position, match.index));
+    if (code) parts.push(make("code", {}, code));
+    else if (bold) parts.push(make("b", {}, inline(bold)));
+    else if (url) parts.push(make("a", {href: url, title: url, target: "_blank", rel: "noreferrer"}, inline(label)));
+    else parts.push(byPlace.has(id) ? linkToId(id) : match[0]);
+    position = match.index + match[0].length;
+  }
+  return [...parts, text.slice(position)];
+}
+
+function takeWhile(lines, holds) {  // `lines` is a stack, with the next one last
+  const taken = [];
+  while (lines.length && holds(lines.at(-1))) taken.push(lines.pop());
+  return taken;
+}
+
+function fence(lines) {
+  const opening = lines.pop(), margin = new RegExp(`^\\s{0,${opening.search(/\S/)}}`), mark = opening.match(FENCE)[1];
+  const code = takeWhile(lines, line => !(line.trim().startsWith(mark) && /^[`~]+$/.test(line.trim())));
+  lines.pop();
+  return make("pre", {}, code.map(line => line.replace(margin, "")).join("\n"));
+}
+
+function table(lines) {
+  const cells = line => line.trim().replace(/^\||(?<!\\)\|$/g, "").match(/(?:`[^`]*`|\\\||[^|])*(?:\||$)/g).slice(0, -1);
+  const row = (tag, line) => make("tr", {}, cells(line).map(cell =>
+    make(tag, {}, inline(cell.replace(/(?<!\\)\|$/, "").replaceAll("\\|", "|").trim()))));
+  const head = row("th", lines.pop());
+  lines.pop();
+  const rows = takeWhile(lines, line => line.includes("|")).map(line => row("td", line));
+  return make("div", {class: "wide"}, make("table", {}, head, rows));
+}
+
+function list(lines, depth) {
+  const isNumbered = line => /\d/.test(line.match(ITEM)[2]), numbered = isNumbered(lines.at(-1)), items = [];
+  while (lines.length && ITEM.test(lines.at(-1)) && isNumbered(lines.at(-1)) === numbered) {
+    const first = lines.pop(), [marker, indent, sign] = first.match(ITEM), margin = new RegExp(`^\\s{0,${marker.length}}`);
+    const rest = takeWhile(lines, line => !line.trim() || line.search(/\S/) > indent.length);
+    const content = blocks([first.slice(marker.length), ...rest.map(line => line.replace(margin, ""))], depth + 1);
+    items.push(make("li", numbered ? {value: parseInt(sign)} : {}, content));
+  }
+  return make(numbered ? "ol" : "ul", {}, items);
+}
+
+function blockAt(lines, depth) {  // a function that takes the block off the stack, if one starts here
+  const line = lines.at(-1), heading = line.match(/^(#{1,6}) +(\S.*)/);
+  if (FENCE.test(line)) return () => fence(lines);
+  if (heading) return () => (lines.pop(), make(heading[1].length < 3 ? "h3" : "h4", {}, inline(heading[2])));
+  if (line.includes("|") && TABLE_RULE.test(lines.at(-2) || "")) return () => table(lines);
+  if (depth < DEEPEST && ITEM.test(line)) return () => list(lines, depth);
+  if (depth >= DEEPEST || !line.startsWith("> ")) return null;
+  return () => make("blockquote", {}, blocks(takeWhile(lines, each => /^>( |$)/.test(each)).map(each => each.slice(2)), depth + 1));
+}
+
+function blocks(source, depth = 0) {
+  const lines = [...source].reverse(), made = [];
+  while (takeWhile(lines, line => !line.trim()), lines.length) {
+    const paragraph = () => make("p", {}, inline(takeWhile(lines, line => line.trim() && !blockAt(lines, depth)).join("\n")));
+    made.push((blockAt(lines, depth) || paragraph)());
+  }
+  return made;
+}
+
+// ---- The graph: a ring where there is room, and else a column
+
+const DRAWN = 12, RING_WIDTH = 680, LETTER_WIDTH = 7.5;
+
+function graph(note, width) {
+  const around = note.links.slice(0, DRAWN), isRing = width >= RING_WIDTH;
+  const height = isRing ? (around.length > 2 ? 410 : 110) : 44 * around.length + 44;
+  const centre = isRing ? {x: width / 2, y: height / 2} : {x: 18, y: 20};
+  const picture = make("svg:svg", {viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Linked notes"});
+  const dot = (shown, {x, y}, r) => {
+    const letters = [...shown.title], room = Math.floor((isRing ? 200 : width - x - 24) / LETTER_WIDTH);
+    const place = isRing ? {x, y: y < centre.y - 1 ? y - r - 8 : y + r + 16, "text-anchor": "middle"} : {x: x + r + 8, y: y + 5};
+    return make("svg:a", {href: "#" + shown.place, tabindex: -1}, make("svg:title", {}, shown.title),
+      make("svg:circle", {cx: x, cy: y, r, fill: `var(--${shown.type})`, opacity: shown.archived ? 0.4 : 1,
+        stroke: shown.check === "changed" ? "var(--warn)" : "none", "stroke-width": 5}),
+      make("svg:text", place, letters.length > room ? letters.slice(0, room - 1).join("") + "…" : shown.title));
+  };
+  around.forEach((link, at) => {
+    const angle = 2 * Math.PI * at / around.length, across = (centre.x - 110) * Math.cos(angle), down = 165 * Math.sin(angle);
+    const {x, y} = isRing ? {x: centre.x + across, y: centre.y + down} : {x: centre.x, y: 70 + 44 * at};
+    const label = isRing ? {x: centre.x + across * 0.58, y: centre.y + down * 0.58, "text-anchor": "middle"} : {x: x + 17, y: y - 12};
+    picture.prepend(make("svg:line", {x1: centre.x, y1: centre.y, x2: x, y2: y}));
+    picture.append(make("svg:text", {...label, class: "relation"}, link.words), dot(link.note, {x, y}, 9));
+  });
+  picture.append(dot(note, centre, 14));
+  return picture;
+}
+
+// ---- A note
+
+const MARKS = {stale: "not confirmed lately", rewritten: "not confirmed lately", elsewhere: "Not checked here"};
+const isOutOfDate = note => Boolean(note.stale);
+
+function facts(note) {
+  const type = make("b", {}, note.type);
+  type.style.color = `var(--${note.type})`;
+  const parts = [note.scope === "global" ? "everywhere" : note.repos.join(", "), note.updated?.slice(0, 10),
+    note.confidence === "inferred" && "inferred"];
+  const marks = [note.root === "team" && (note.asLastSeen ? "team, as last seen" : "team"), note.archived && "archived",
+    MARKS[note.check]].filter(Boolean).map(mark => make("span", {class: "mark"}, mark));
+  if (note.check === "changed") marks.push(make("span", {class: "stale"}, "code changed"));
+  return make("small", {}, type, " · " + parts.filter(Boolean).join(" · "), marks.flatMap(mark => [" ", mark]));
+}
+
+function banners(note) {
+  const banner = (...content) => make("p", {class: "banner"}, ...content), made = [];
+  if (note.successor) {
+    made.push(banner(make("b", {}, note.merged ? "Merged into " : "Superseded by "), linkToId(note.successor, note.root),
+      ". This note is archived."));
+  } else if (note.archived) {
+    made.push(banner(make("b", {}, "Archived. "), "It was put away, or has gone unused for a long time."));
+  }
+  if (note.check === "changed") made.push(make("p", {class: "stale"}, note.stale));
+  else if (note.stale) made.push(banner("It cites no code that could be compared, so this is only its age: ", note.stale));
+  if (note.check === "elsewhere") {
+    made.push(banner(make("b", {}, "Not checked here. "), `To check it, make this page inside ${note.repos.join(" or ")}.`));
+  }
+  if (review.conflicts.some(each => each.id === note.id && each.root === note.root)) {
+    made.push(banner("It was changed on two machines. ", make("a", {href: "#" + REVIEW}, "See the other text.")));
+  }
+  return made;
+}
+
+function diffs(note) {
+  const kind = line => ({"+": "added", "-": "removed"})[line[0]] || "";
+  const shown = note.diffs.flatMap(({cited, diff}) => [make("small", {}, cited), diff
+    ? make("pre", {class: "diff"}, diff.split("\n").map(line => make("span", {class: kind(line)}, line + "\n")))
+    : make("p", {}, "No commit holds these lines as they were cited, so there is nothing to compare.")]);
+  return shown.length ? [make("h3", {}, "What changed in the code"), ...shown] : [];
+}
+
+function linked(note) {
+  if (!note.links.length) return [];
+  const {paddingLeft, paddingRight} = getComputedStyle(get("note"));
+  const width = Math.min(get("note").clientWidth - parseFloat(paddingLeft) - parseFloat(paddingRight), 860);
+  return [make("h3", {}, "Linked notes"), graph(note, Math.max(width, 200)),
+    note.links.length > DRAWN && make("small", {}, `The picture shows ${DRAWN} of these ${note.links.length} links.`),
+    make("ul", {class: "links"}, note.links.map(link => make("li", {}, link.words + " ", linkTo(link.note))))];
+}
+
+function article(note) {
+  return make("article", {}, facts(note), make("h2", {}, note.title), banners(note),
+    make("div", {class: "body"}, blocks(note.body.split("\n"))),
+    make("small", {}, [note.path, ...note.tags.map(tag => "#" + tag)].join(" · ")), diffs(note), linked(note));
+}
+
+// ---- What needs a person
+
+const REVIEW = "!review";  // no id has that sign
+const reviewTotal = Object.values(review.totals).reduce((sum, count) => sum + count, 0);
+
+function reviewArticle() {
+  const link = entry => linkToId(entry.id, entry.root);
+  const parts = {
+    conflicts: ["Changed on two machines", entry =>
+      [link(entry), ...entry.others.map(other => make("blockquote", {}, `The other text: ${other.title}. ${other.body}`))]],
+    stale: ["May be out of date", entry => [link(entry), ": " + entry.reason]],
+    similar: ["May repeat or disagree", entry => [link(entry.notes[0]), " and ", link(entry.notes[1]), ": " + entry.why]],
+    dangling: ["Links to no note", entry => [link(entry), ` ${entry.rel} ${entry.dst}`]],
+    unreadable: ["Files to mend by hand", entry => [`${entry.path}: ${entry.error}`]],
+  };
+  const sections = Object.entries(parts).filter(([name]) => review.totals[name]).flatMap(([name, [heading, content]]) => [
+    make("h3", {}, `${heading}: ${review.totals[name]}`),
+    make("ul", {}, review[name].map(entry => make("li", {}, content(entry)))),
+    review.totals[name] > review[name].length && make("small", {}, `The first ${review[name].length} are shown.`)]);
+  const scope = review.repo ? `notes of ${review.repo} and the global ones` : "global notes";
+  const advice = reviewTotal ? "Type /curate in a chat to go through these." : "Nothing needs a look.";
+  return make("article", {}, make("h2", {}, "To review"), make("p", {}, `This covers the ${scope}. ${advice}`), sections);
+}
+
+// ---- The page's state is its address, as in #queue-over-cron?search=queue&type=decision
+
+const CONTROLS = ["search", "repo", "type", "root", "stale", "archived"].map(get), ROWS = 60;
+const valueOf = control => control.type === "checkbox" ? (control.checked ? "1" : "") : control.value;
+let place = "", listed = [];
+
+function saveAddress(isNewStep) {
+  const query = new URLSearchParams(CONTROLS.filter(valueOf).map(control => [control.id, valueOf(control)])).toString();
+  const address = "#" + encodeURIComponent(place) + (query && "?" + query);
+  if (address !== location.hash) history[isNewStep ? "pushState" : "replaceState"](null, "", address);
+}
+
+function loadAddress() {
+  const [name, ...query] = location.hash.slice(1).split("?"), values = new URLSearchParams(query.join("?"));
+  place = new URLSearchParams("place=" + name).get("place");
+  for (const control of CONTROLS) {
+    control[control.type === "checkbox" ? "checked" : "value"] = values.get(control.id) || "";
+    if (control.selectedIndex < 0) control.value = "";
+  }
+  filter();
+  show();
+  if (place) bringNoteIntoView();
+}
+
+// ---- The list
+
+function passes(note) {  // but for the two boxes, whose effect the hints count
+  const [repo, type, root] = ["repo", "type", "root"].map(id => get(id).value);
+  return (!repo || note.scope === "global" || note.repos.includes(repo)) && (!type || note.type === type)
+    && (!root || note.root === root);
+}
+
+function hintsFor(matching, wanted) {
+  const archived = wanted.length - listed.length, hints = [];
+  const unchecked = matching.filter(note => note.check === "elsewhere" && !note.archived).length;
+  if (archived && get("search").value.trim()) {
+    const tick = () => (get("archived").click(), get("search").focus());
+    hints.push(make("p", {}, `${plural(archived, "archived note")} ${archived === 1 ? "matches" : "match"}. `, button("Show", {}, tick)));
+  }
+  if (unchecked && get("stale").checked) {
+    hints.push(make("p", {}, make("b", {}, "Not checked here: "),
+      `${plural(unchecked, "note")} of other repositories, which may be out of date too.`));
+  }
+  return hints;
+}
+
+function addRows(count) {
+  for (const note of listed.slice(get("list").childElementCount, count)) {
+    note.row = make("a", {href: "#" + note.place, tabindex: -1}, note.title, facts(note));
+    get("list").append(note.row);
+  }
+  get("more").hidden = get("list").childElementCount >= listed.length;
+}
+
+function filter() {
+  const matching = ranked(get("search").value).filter(passes);
+  const wanted = get("stale").checked ? matching.filter(isOutOfDate) : matching;
+  listed = get("archived").checked ? wanted : wanted.filter(note => !note.archived);
+  get("count").textContent = `${listed.length} of ${plural(notes.length, "note")}`;
+  get("hints").replaceChildren(...hintsFor(matching, wanted));
+  get("list").replaceChildren();
+  addRows(ROWS);
+  get("results").scrollTop = 0;
+}
+
+const openNote = () => place ? byPlace.get(place) : listed[0];
+
+function markRow(note) {  // one row is a tab stop, so that one Tab leads on to the note
+  const at = listed.indexOf(note);
+  addRows(at + 1);
+  for (const row of get("list").querySelectorAll("[tabindex='0']")) {
+    row.tabIndex = -1;
+    row.removeAttribute("aria-current");
+  }
+  listed[Math.max(at, 0)]?.row.setAttribute("tabindex", 0);
+  if (at < 0) return;
+  note.row.setAttribute("aria-current", "true");
+  const row = note.row.getBoundingClientRect(), frame = get("results").getBoundingClientRect();
+  get("results").scrollTop += Math.min(row.top - frame.top, 0) + Math.max(row.bottom - frame.bottom, 0);
+}
+
+function show() {
+  const note = openNote();
+  let content = make("p", {class: "banner"}, notes.length ? "No note matches." : "This store has no notes yet.");
+  if (note) content = article(note);
+  else if (place === REVIEW) content = reviewArticle();
+  else if (place) content = make("p", {class: "banner"}, `There is no note “${place}” on this page. It may be newer, or erased.`);
+  get("note").replaceChildren(button("↑ Back to the list", {id: "back"}, backToList), content);
+  get("note").scrollTop = 0;
+  document.title = [note?.title || (place === REVIEW && "To review"), "agent-memory"].filter(Boolean).join(" – ");
+  markRow(note);
+}
+
+// ---- Mouse and keys
+
+function bringNoteIntoView() {  // in one column it stands below the list
+  if (get("back").offsetParent) get("note").scrollIntoView();
+}
+
+function backToList() {
+  scrollTo(0, 0);
+  (get("list").querySelector("[tabindex='0']") || get("search")).focus();
+}
+
+function open(next, isNewStep) {
+  place = next;
+  saveAddress(isNewStep);
+  show();
+}
+
+function read(next) {
+  open(next, true);
+  get("note").focus({preventScroll: true});
+  bringNoteIntoView();
+}
+
+function onClick(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const next = link.getAttribute("href").slice(1), isMouseInList = event.detail > 0 && link.closest("nav");
+  if (!isMouseInList) return read(next);
+  open(next, true);  // the focus stays in the list, for the arrow keys
+  bringNoteIntoView();
+}
+
+function onKey(event) {
+  const isSearching = event.target === get("search"), step = {ArrowDown: 1, ArrowUp: -1}[event.key];
+  const isChoosing = isSearching || event.target === document.body || get("list").contains(event.target);
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (step && isChoosing && listed.length) {
+    const note = listed[Math.min(Math.max(listed.indexOf(openNote()) + step, 0), listed.length - 1)];
+    open(note.place, false);
+    if (!isSearching) note.row.focus({preventScroll: true});
+  } else if (event.key === "Enter" && isChoosing && !event.target.href && openNote()) {
+    read(openNote().place);
+  } else if (event.key === "Escape" && !isSearching) {
+    backToList();
+  } else if (event.key === "/" && !isSearching) {
+    get("search").focus();
+    get("search").select();
+  } else {
+    return;
+  }
+  event.preventDefault();
+}
+
+function onInput(event) {
+  filter();
+  const staysOpen = event.target !== get("search") && listed.includes(byPlace.get(place));
+  open(staysOpen ? place : "", false);
+}
+
+for (const [id, values] of [["repo", notes.flatMap(note => note.repos).sort()], ["type", notes.map(note => note.type)]]) {
+  for (const value of new Set(values)) get(id).append(make("option", {value}, value));
+}
+get("root").hidden = !notes.some(note => note.root === "team");
+Object.assign(get("review"), {href: "#" + REVIEW, textContent: `To review: ${reviewTotal}`});
+get("more").addEventListener("click", () => addRows(get("list").childElementCount + 5 * ROWS));
+new IntersectionObserver(([more]) => more.isIntersecting && more.target.click()).observe(get("more"));
+document.querySelector("header").addEventListener("input", onInput);
+addEventListener("click", onClick);
+addEventListener("keydown", onKey);
+addEventListener("popstate", loadAddress);
+addEventListener("resize", () => {
+  if (document.querySelector("svg")) document.querySelector("svg").replaceWith(linked(openNote())[1]);
+});
+history.scrollRestoration = "manual";
+loadAddress();
+if (!place) get("search").focus();
+setTimeout(indexInBackground);
