@@ -7534,27 +7534,26 @@ class Catalogue:
         return list(map(Link._make, self._run(f"{sql} AND {self._is_here}")))
 
     def neighbours(self, refs: Sequence[NoteRef], depth: int, archived: bool = False) -> list[Outline]:
-        """The other notes within `depth` links of these, in either direction, nearest first."""
+        """List the other notes within `depth` links of these, in either direction, nearest first."""
         apart = set(self.elsewhere).difference(ref.root for ref in refs)
-        note_ids = unique(ref.id for ref in refs)
-        seen = set(note_ids)
-        found: list[Outline] = []
-        for distance in range(1, depth + 1):
-            level: list[Outline] = []
-            for starts in batches(note_ids, MAX_SQL_VALUES):
-                links = self._run(f"SELECT DISTINCT root, other FROM link WHERE id IN ({_slots(starts)})", starts)
-                fresh = unique(other for root, other in links if other not in seen and root not in apart)
-                seen.update(fresh)
-                level += self._outlines_of(fresh, distance)
-            level = [row for row in level if row.root not in apart and (archived or not row.archived)]
-            found += sorted(level, key=lambda row: tree_order(row)[1:])  # archived or not
-            note_ids = unique(row.id for row in level)
-        return found
-
-    def _outlines_of(self, note_ids: Sequence[str], depth: int) -> Iterator[Outline]:
-        for batch in batches(note_ids, MAX_SQL_VALUES):
-            sql = f"SELECT {self._outline}, ? FROM note WHERE id IN ({_slots(batch)})"
-            yield from self._vouched(self._run(sql, [depth, *batch]))
+        roots_apart = ", ".join(f"'{name}'" for name in apart)  # they are hashes
+        is_wanted = f"note.root NOT IN ({roots_apart}) AND ({int(archived)} OR NOT note.archived)"
+        starts = unique(ref.id for ref in refs)
+        # UNION visits a note once at each depth, however many ways lead to it, and the bound ends cycles.
+        rows = self._run(
+            f"""WITH RECURSIVE walk(id, depth) AS (
+                SELECT id, 0 FROM note WHERE id IN ({_slots(starts)})
+                UNION
+                SELECT note.id, depth + 1 FROM walk
+                CROSS JOIN link ON link.id = walk.id CROSS JOIN note ON note.id = link.other
+                WHERE depth < ? AND link.root NOT IN ({roots_apart}) AND {is_wanted}
+            )
+            SELECT {self._outline}, distance FROM (SELECT id, min(depth) AS distance FROM walk GROUP BY id)
+            CROSS JOIN note USING (id) WHERE distance > 0 AND {is_wanted}
+            ORDER BY distance, type_order, degree DESC, id, root""",
+            [*starts, depth],
+        )
+        return self._vouched(rows)
 
     def outline(self, ref: NoteRef) -> Outline:
         sql = f"SELECT {self._outline}, 0 FROM note WHERE root = ? AND id = ?"
