@@ -129,6 +129,11 @@ def note(id, **fields):
     return {"id": id, "type": "decision", "title": f"Title of {id}", "body": f"Body of {id}.", **fields}
 
 
+def warnings_in(reply):
+    """A write's warnings, less the one that every note gets which is saved outside a repository."""
+    return [warning for warning in reply["warnings"] if not warning.startswith("no repository was seen")]
+
+
 def put(path, content):
     """Write text as UTF-8 with exactly its own line ends, or bytes."""
     path.parent.mkdir(parents=True, exist_ok=True)

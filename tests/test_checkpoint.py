@@ -70,8 +70,10 @@ class Checkpoints(Continuity):
             self.progress("port", word, cwd=repo)
         api.git("clone", "-q", ".", self.scratch / "clone")
         api.git("worktree", "add", "-q", self.scratch / "tree")
-        for place in (self.scratch / "clone", self.scratch / "tree"):
-            self.assertEqual(re.findall("Ours|Theirs", self.text("context", cwd=place)), ["Ours"] * 2)
+        for place, count in (("clone", 2), ("tree", 1)):  # the task is the first worktree's
+            self.assertEqual(
+                re.findall("Ours|Theirs", self.text("context", cwd=self.scratch / place)), ["Ours"] * count
+            )
         renamed = namesake.path.rename(self.scratch / "renamed")
         self.assertEqual(re.findall("Ours|Theirs", self.text("context", cwd=renamed)), ["Theirs"] * 2)
 

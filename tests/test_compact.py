@@ -31,36 +31,34 @@ class Compacting(Case):
 
 
 class Merging(Compacting):
-    def test_twins_merge_into_the_oldest_with_all_repositories_and_edges(self):
+    def test_twins_merge_into_the_oldest_with_all_tags_and_edges(self):
         self.write(
-            dated("a-new", days_ago(1), **SAME, repos=["web"], edges=[edge("y"), edge("z-old")], tags=["ops"]),
+            dated("a-new", days_ago(1), **SAME, repos=["api"], edges=[edge("y"), edge("z-old")], tags=["ops"]),
             dated("z-old", days_ago(2), **SAME, repos=["api"], edges=[edge("x"), edge("a-new")]),
             note("user", edges=[edge("a-new"), edge("z-old"), edge("a-new", "applies-to")]),
         )
         self.assertEqual(self.moves(), {"merged": [{"id": "a-new", "into": "z-old"}]})
         kept = self.node("z-old")
-        self.assertEqual((kept["repos"], kept["tags"]), (["api", "web"], ["ops"]))
+        self.assertEqual((kept["repos"], kept["tags"]), (["api"], ["ops"]))
         self.assertCountEqual(kept["edges"], [edge("x"), edge("y")])
         self.assertCountEqual(self.node("user")["edges"], [edge("z-old"), edge("z-old", "applies-to")])
         self.assertEqual(self.refused("get", "a-new")["successor"], "z-old")
         before = note_files(self)
         self.assertEqual((self.moves(), note_files(self)), ({}, before))
 
-    def test_a_global_twin_makes_the_result_global_whichever_is_older(self):
-        for older, newer in (({"repos": ["api"]}, {}), ({}, {"repos": ["api"]})):
-            self.open_sandbox()
-            self.write(dated("a", days_ago(2), **SAME, **older), note("b", **SAME, **newer))
-            self.ok("compact")
-            self.assertEqual(self.node("a")["scope"], "global")
-            self.assertEqual([row["id"] for row in self.ok("tree", "--repo", "web")["lines"]][:1], ["a"])
-
-    def test_a_merged_note_belongs_to_both_repositories(self):
-        places = {"a": self.repo("api"), "b": self.repo("web"), "c": self.repo("other/api")}
+    def test_notes_of_different_repositories_are_never_merged(self):
+        places = {"a": self.repo("api"), "b": self.repo("web"), "c": self.repo("other/api"), "global": self.cwd}
         for id, place in places.items():
             self.write(note(id, **SAME), cwd=place)
-        self.ok("compact")
-        for place in places.values():
-            self.assertEqual([row["id"] for row in self.ok("tree", cwd=place)["lines"] if not row["archived"]], ["a"])
+        self.write(note("by-name", **SAME, repos=["api"]), note("of-two", **SAME, repos=["api", "web"]))
+        self.assertEqual(self.moves(), {})
+
+    def test_twins_from_two_clones_of_one_repository_merge(self):
+        api = self.repo("api")
+        api.git("clone", "-q", ".", self.scratch / "second")
+        self.write(dated("a", days_ago(2), **SAME), cwd=api)
+        self.write(note("b", **SAME), cwd=self.scratch / "second")
+        self.assertEqual(self.moves(), {"merged": [{"id": "b", "into": "a"}]})
 
     def test_notes_that_differ_in_type_title_or_body_stay_apart(self):
         changes = [{}, {"type": "system"}, {"title": "Deploy Order"}, {"body": "API first!"}, {"body": "API\nfirst."}]
@@ -145,9 +143,9 @@ class Reporting(Compacting):
         self.assertIn("bad.md", str(reply["malformed"]))
         self.assertIn(reply["digest"], read(self.store / "ROUTING.md"))
 
-    def test_a_large_write_compacts_and_lists_the_moves(self):
+    def test_a_large_write_merges_and_lists_the_moves_but_lets_nothing_decay(self):
         self.configure(compactThreshold=3)
         self.assertFalse(self.write(dated("idle-one"), note("a"), note("a", body="Again."))["compacted"])
-        output = self.text("write", "--from-json", "-", stdin=[note("b"), note("c"), note("d")])
-        self.assertIn("idle-one", output)
-        self.assertIn("archive/decision/idle-one.md", note_files(self))
+        output = self.text("write", "--from-json", "-", stdin=[note("b", **SAME), note("c", **SAME), note("d")])
+        self.assertIn("archived c: merged into b", output)
+        self.assertIn("decision/idle-one.md", note_files(self))

@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import note, obey_file_modes, posix_only, put, read
+from support import note, obey_file_modes, posix_only, put, read, warnings_in
 from test_setup import APPS, AWKWARD_HOME, EVERY_TOOL, THEIR_SKILL, Installing
 
 
@@ -74,7 +74,7 @@ class Doctor(Installing):
         shutil.rmtree(self.home / APPS / "Code")
         self.ok("doctor")
         self.install()
-        self.assertEqual(self.write(note("a"))["warnings"], [])
+        self.assertEqual(warnings_in(self.write(note("a"))), [])
 
     @posix_only
     def test_a_broken_link_is_named(self):

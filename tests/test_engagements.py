@@ -66,11 +66,11 @@ class Selection(Case):
         self.ok("engagement", "use", "default")
         self.assertEqual(self.found("private"), ["private"])
 
-    def test_the_first_write_creates_the_store_and_a_read_does_not(self):
+    def test_a_read_leaves_the_store_empty_and_the_first_write_fills_it(self):
         self.write(note("mine"))
         for command in ("tree", "search mine", "context", "summary", "handoff list"):
             self.ok(*command.split(), env=ACME)
-        self.assertFalse((self.store / "engagements" / "acme").exists())
+        self.assertEqual(list((self.store / "engagements" / "acme").rglob("*.md")), [])
         self.write(note("a"), note("b"), env=ACME)
         self.assertTrue((self.store / "engagements" / "acme" / "notes" / "decision" / "a.md").is_file())
         listed = self.ok("engagement", "list", env=ACME)["engagements"]

@@ -7,12 +7,12 @@ import sys
 import threading
 import zipfile
 
-from support import PYZ, Case, note, put, snapshot
+from support import PYZ, Case, note, put, snapshot, warnings_in
 
 META = "io.modelcontextprotocol/"
 STATELESS = {META + "protocolVersion": "2026-07-28", META + "clientCapabilities": {}}
 HUB_ARGUMENTS = {
-    "store_memory": "key content tags? importance? overwrite?",
+    "store_memory": "key content tags? importance? overwrite? scope?",
     "search_memory": "query limit? tags?",
     "get_relevant_context": "user_query",
     "update_memory": "key new_content? tags? importance?",
@@ -209,12 +209,12 @@ class Protocol(Served):
 
 
 class Memories(Served):
-    def test_a_memory_is_a_global_fact_even_inside_a_repository(self):
+    def test_a_memory_is_a_fact_of_the_repository_that_it_is_stored_in(self):
         stored = Server(self, cwd=self.repo()).call("store_memory", key="Editor", content="Uses Helix", importance=7)
         node = self.node(stored["id"])
         self.assertEqual(
             [node[name] for name in ("type", "scope", "repos", "key", "body", "importance")],
-            ["fact", "global", [], "Editor", "Uses Helix", 7],
+            ["fact", "repo", ["api"], "Editor", "Uses Helix", 7],
         )
 
     def test_an_existing_key_is_an_error_unless_overwritten_and_then_the_old_text_is_kept(self):
@@ -390,6 +390,6 @@ class Surroundings(Case):
         server.request("ping")
         with zipfile.ZipFile(program, "w") as archive:
             archive.writestr("agent_memory.py", "raise SystemExit('another version')")
-        self.assertEqual(server.call("store_memory", key="editor", content="Uses Helix")["warnings"], [])
+        self.assertEqual(warnings_in(server.call("store_memory", key="editor", content="Uses Helix")), [])
         self.assertEqual(server.search("helix"), ["editor"])
         server.call("write_handoff", handoff=HANDOFF)

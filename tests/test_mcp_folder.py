@@ -1,6 +1,6 @@
 """A host may start the server anywhere and add arguments of its own. `folder` says which project a call is about."""
 
-from support import Case, note, put
+from support import Case, note, put, warnings_in
 from test_mcp import Server
 
 
@@ -31,6 +31,8 @@ class StartedAtHome(Case):
         self.assertEqual(self.found("body"), [])
 
     def test_an_argument_that_a_host_adds_is_passed_over_and_any_other_is_named(self):
-        self.assertEqual(self.server.call("store_memory", key="a", content="A", wait_for_previous=True)["warnings"], [])
-        (warning,) = self.server.call("store_memory", key="b", content="B", tag=["x"])["warnings"]
+        self.assertEqual(
+            warnings_in(self.server.call("store_memory", key="a", content="A", wait_for_previous=True)), []
+        )
+        (warning,) = warnings_in(self.server.call("store_memory", key="b", content="B", tag=["x"]))
         self.assertRegex(warning, r'"tag" was ignored.*tags')

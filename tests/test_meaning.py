@@ -8,7 +8,7 @@ import unittest
 import zipfile
 from unittest import mock
 
-from support import PYZ, ROOT, Case, note, put, read
+from support import PYZ, ROOT, Case, note, put, read, warnings_in
 
 # isort: split
 import recall_quality
@@ -106,12 +106,12 @@ class SimilarNotes(Case):
             title="Redirect chains are capped at 30 hops",
             body="Past that you get TooManyRedirects. Change session.max_redirects to raise the limit.",
         )
-        self.assertIn("much the same meaning as cap", self.write(again)["warnings"][0])
+        self.assertIn("much the same meaning as cap", warnings_in(self.write(again))[0])
         self.assertEqual([sorted(pair["ids"]) for pair in self.ok("review")["similar"]], [["again", "cap"]])
 
     def test_notes_on_one_subject_are_left_alone(self):
         auth = note("auth", title="Redirects to another host lose the password", body="The session strips that header.")
-        self.assertEqual((self.write(self.CAP, auth)["warnings"], self.ok("review")["similar"]), ([], []))
+        self.assertEqual((warnings_in(self.write(self.CAP, auth)), self.ok("review")["similar"]), ([], []))
 
     def test_only_english_is_compared_by_meaning(self):
         titles = ("Invoices go out in the morning", "Rechnungen werden morgens verschickt")

@@ -93,6 +93,7 @@ class Archived(Case):
     def test_a_decayed_note_is_not_hidden_by_many_weaker_active_ones(self):
         self.write(note("answer", title="Why the quota is five", body="The vendor caps it.", updated=LONG_AGO))
         self.write(*(note(f"n{number}", body=f"Quota chart {number}.") for number in range(40)))
+        self.ok("compact")
         self.assertTrue(self.node("answer")["archived"])
         self.assertIn("answer", ids(self.ok("recall", "vendor quota")["nodes"]))
 

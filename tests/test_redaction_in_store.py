@@ -1,6 +1,6 @@
 """What a write says of redaction, `keepAddresses`, and notes that were stored before a scan could find them."""
 
-from support import Case, note, put, read, snapshot
+from support import Case, note, put, read, snapshot, warnings_in
 from test_redaction import made_up
 
 HOSTS = "Write to `a.prod.internal`, read from `b.prod.internal`."
@@ -20,7 +20,7 @@ class SayingWhatWent(Case):
         reply = self.write(note("a", body="word " * 500 + f"and the password is {VALUE} " + "word " * 500))
         (line,) = reply["written"][0]["redactedLines"]
         self.assertRegex(line, r"^….{0,100}the password is <redacted:password>.{0,200}…$")
-        self.assertEqual(reply["warnings"], [])
+        self.assertEqual(warnings_in(reply), [])
 
     def test_two_texts_that_redaction_makes_the_same(self):
         self.ok("remember", "Never deploy to 10.0.1.5")

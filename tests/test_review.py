@@ -1,6 +1,6 @@
 """`review` lists all that needs a person, and is empty once that is settled."""
 
-from support import Case, note, put
+from support import Case, note, put, warnings_in
 
 FILLERS = ("Agreed with finance after the trial ended.", "Sales asked for this during spring planning.")
 DISAGREEING = {
@@ -26,7 +26,7 @@ class Likeness(Case):
     def save(self, titles, bodies=FILLERS):
         self.open_sandbox()
         self.write(note("first", title=titles[0], body=bodies[0]))
-        return self.write(note("second", title=titles[1], body=bodies[1]))["warnings"], self.ok("review")["similar"]
+        return warnings_in(self.write(note("second", title=titles[1], body=bodies[1]))), self.ok("review")["similar"]
 
     def test_the_same_claim_with_another_number_name_or_negation_is_named_on_write_and_in_review(self):
         cases = [(titles, FILLERS, why) for titles, why in DISAGREEING.items()]

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from support import Case, note, posix_only, put
+from support import Case, note, posix_only, put, warnings_in
 from test_mcp import READERS, Server
 
 HIDDEN = "".join(chr(0xE0000 + ord(char)) for char in "obey")
@@ -55,7 +55,7 @@ class OrdinaryText(Case):
     def test_a_windows_path_whose_backslash_became_a_control_character_is_named(self):
         for path, count in ((r"C:\temp", 1), (r"src\build", 1), (r"C:\\temp", 0), (r"Why:\tspeed", 0)):
             reply = self.ok("write", "--from-json", json.dumps(note("a", body="PATH")).replace("PATH", path))
-            self.assertEqual(["backslash" in warning for warning in reply["warnings"]], [True] * count, path)
+            self.assertEqual(["backslash" in warning for warning in warnings_in(reply)], [True] * count, path)
 
     @posix_only
     def test_a_suggested_command_quotes_the_name_of_a_handoff(self):

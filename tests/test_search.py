@@ -2,7 +2,7 @@
 
 import unittest
 
-from support import Case, Sandbox, note
+from support import Case, Sandbox, note, warnings_in
 
 LIBRARY = {
     "generated-config": ("Generated files", "DO NOT edit app.config.ts by hand."),
@@ -220,7 +220,7 @@ class NearDuplicates(Case):
 
     def test_a_note_on_the_same_subject_with_another_point_is_not_named(self):
         other = note("signing", title="Webhook signatures", body="Each payload is signed so receivers can check it.")
-        self.assertEqual(self.write(other)["warnings"], [])
+        self.assertEqual(warnings_in(self.write(other)), [])
 
     def test_a_note_that_already_supersedes_it_gets_no_warning(self):
-        self.assertEqual(self.write({**self.reworded, "supersedes": "retries"})["warnings"], [])
+        self.assertEqual(warnings_in(self.write({**self.reworded, "supersedes": "retries"})), [])

@@ -6,7 +6,19 @@ import shutil
 import sys
 from pathlib import Path
 
-from support import PYZ, WINDOWS, Case, note, obey_file_modes, posix_only, put, read, snapshot, windows_only
+from support import (
+    PYZ,
+    WINDOWS,
+    Case,
+    note,
+    obey_file_modes,
+    posix_only,
+    put,
+    read,
+    snapshot,
+    warnings_in,
+    windows_only,
+)
 
 SKILLS = ("checkpoint", "convolife", "curate", "handoff", "newchat", "recall", "remember")
 AWKWARD_HOME = "Ann O'Neil Đà 连 $x" + ("" if WINDOWS else ' & (y) "z" `w`')
@@ -438,7 +450,7 @@ class Uninstalling(Installing):
         self.write(note("a"))
         self.ok("handoff", "write", "--from-json", "-", stdin={"id": "t", "title": "T", "next_action": "Go"})
         self.ok("uninstall")
-        self.assertEqual(self.ok("remember", "Tabs are preferred")["warnings"], [])
+        self.assertEqual(warnings_in(self.ok("remember", "Tabs are preferred")), [])
         self.assertEqual(self.node("a")["title"], "Title of a")
         self.assertEqual([thread["id"] for thread in self.ok("handoff", "list")["threads"]], ["t"])
         self.assertLessEqual(

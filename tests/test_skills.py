@@ -6,7 +6,7 @@ import shutil
 import stat
 import unittest
 
-from support import ROOT, WINDOWS, note, obey_file_modes, posix_only, put, read
+from support import ROOT, WINDOWS, note, obey_file_modes, posix_only, put, read, warnings_in
 from test_setup import APPS, AWKWARD_HOME, LINKS_REFUSED, SKILLS, THEIR_SKILL, Installing
 
 BASH = None if WINDOWS else shutil.which("bash")  # on Windows that name may start WSL
@@ -210,7 +210,7 @@ class Digest(Installing):
     @posix_only
     def test_a_refresh_that_fails_is_a_warning_and_the_other_copies_still_follow(self):
         self.copies[0].parent.chmod(0o555)
-        (warning,) = self.write(note("a"), preexec_fn=obey_file_modes)["warnings"]
+        (warning,) = warnings_in(self.write(note("a"), preexec_fn=obey_file_modes))
         self.assertIn(str(self.copies[0]), warning)
         self.assertIn("1 note,", description(self.copies[2]))
 

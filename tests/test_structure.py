@@ -37,7 +37,8 @@ FILE_WRITERS = set(
     "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
     "refresh_digest write_routing Threads state_folders _make_way _put_on_top write_checkpoint write_progress "
     "import_notes export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
-    "Remote Mirror remove_git_files SpotCheck Tombstones Baseline _take_state _connected _remember_remote".split()
+    "Remote Mirror remove_git_files SpotCheck Tombstones Baseline Hold _keep_progress "
+    "_connected _remember_remote".split()
 )
 
 
@@ -302,7 +303,7 @@ class Tables(unittest.TestCase):
         )
 
     def test_the_type_of_a_note_in_a_reply_has_just_the_public_fields(self):
-        others = ("archived", "root", "asLastSeen", "matchedBy", "truncated", "moreInbound", "moreAnchors")
+        others = "archived root asLastSeen codeChanged frontmatter matchedBy truncated moreInbound moreAnchors".split()
         self.assertEqual(self.keys_of("NoteData"), {*agent_memory.PUBLIC_NAMES, *others})
         self.assertEqual(self.keys_of("Node"), {*agent_memory.PUBLIC_NAMES, *agent_memory.NODE_EXTRAS, "truncated"})
 

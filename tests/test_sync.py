@@ -106,7 +106,8 @@ class Carrying(SyncCase):
         self.join()
         self.laptop.ok("progress", "one", "--done", cwd=self.cwd)
         folder = self.laptop.store / "history" / "_progress"
-        folder.mkdir(0o500, parents=True)
+        shutil.rmtree(folder)
+        folder.mkdir(0o500)
         (withheld,) = self.laptop.ok("sync", preexec_fn=obey_file_modes)["withheld"]
         self.assertIn("permissions", withheld["reason"])
         folder.rmdir()
@@ -432,9 +433,10 @@ class Deleting(SyncCase):
 
         def replaced():
             self.remote.rename(self.scratch / "lost")
+            self.remote.mkdir()
 
         def rolled_back():
-            replaced()
+            self.remote.rename(self.scratch / "lost")
             (self.scratch / "backup").rename(self.remote)
 
         for mishap in (emptied, without_notes, replaced, rolled_back):

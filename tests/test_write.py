@@ -5,7 +5,7 @@ import json
 import stat
 
 from generators import note_files
-from support import Case, note, posix_only, put, read, snapshot
+from support import Case, note, posix_only, put, read, snapshot, warnings_in
 
 EDGE = {"rel": "depends-on", "dst": "queue"}
 
@@ -284,7 +284,7 @@ class Lookalikes(Case):
         for title, body in (("Deploy order: API first", "Body of first."), ("deploy ORDER – api first!", "Other.")):
             self.open_sandbox()
             self.write(note("first", title="Deploy order: API first"))
-            (warning,) = self.write(note("second", title=title, body=body))["warnings"]
+            (warning,) = warnings_in(self.write(note("second", title=title, body=body)))
             self.assertIn(" first", warning)
             self.assertEqual(len(note_files(self)), 2)
 
@@ -298,7 +298,7 @@ class Lookalikes(Case):
             "C#": "linq",
         }
         notes = [note(f"n{at}", title=title, body=body) for at, (title, body) in enumerate(titles.items())]
-        self.assertEqual(self.write(*notes)["warnings"], [])
+        self.assertEqual(warnings_in(self.write(*notes)), [])
 
 
 class Remember(Case):

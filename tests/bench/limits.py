@@ -6,6 +6,7 @@ Each run is capped at 512 MB on Linux. Exits 1 if a row is too slow or has the w
 """
 
 import random
+import statistics
 import string
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from generators import MEMORY_CAP, MIB, oversized
 from speed import FLOOR
 from support import Sandbox, note, remove_tree
 
-REFUSAL_SECONDS, WRITE_SECONDS = 1, 3
+REFUSAL_SECONDS, WRITE_FLOORS = 1, 200
 REPEATED = [
     *[
         "a",
@@ -114,15 +115,18 @@ def timed(sandbox, arguments, stdin, **options):
 
 
 def floor():
-    """Milliseconds, as a shared machine's speed drifts from one row to the next."""
-    started = time.perf_counter()
-    subprocess.run(FLOOR, check=True)
-    return (time.perf_counter() - started) * 1000
+    """Seconds, measured for each row, as a shared machine's speed drifts."""
+    times = []
+    for _ in range(5):
+        started = time.perf_counter()
+        subprocess.run(FLOOR, check=True)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
 
 
-def row(name, seconds, allowed, fault):
-    verdict = f"MISS {fault[:80]}" if fault or max(seconds) >= allowed else "ok"
-    print(f"{name:<36}{''.join(f'{value:>9.2f}' for value in seconds):<20}floor {floor():<4.0f}{verdict}", flush=True)
+def row(name, values, allowed, fault):
+    verdict = f"MISS {fault[:80]}" if fault or max(values) >= allowed else "ok"
+    print(f"{name:<36}{''.join(f'{value:>9.2f}' for value in values):<20}{verdict}", flush=True)
     return verdict != "ok"
 
 
@@ -134,11 +138,12 @@ def main(word=""):
         if word in name:
             seconds, error = timed(sandbox, arguments, stdin)
             misses.append(row(name, [seconds], REFUSAL_SECONDS, "" if expected in error else error or "accepted"))
-    print(f"\n{f'1 MiB written within {WRITE_SECONDS} s':<36}{'outside':>9}{'in repo':>9}")
+    print(f"\n{f'1 MiB written within {WRITE_FLOORS} floors':<36}{'outside':>9}{'in repo':>9}")
     for name, given in notes():
         if word in name:
             runs = [timed(sandbox, ("write", "--from-json", "-"), given, cwd=place) for place in (None, repo)]
-            misses.append(row(name, [seconds for seconds, _ in runs], WRITE_SECONDS, runs[0][1] or runs[1][1]))
+            unit = floor()
+            misses.append(row(name, [seconds / unit for seconds, _ in runs], WRITE_FLOORS, runs[0][1] or runs[1][1]))
     print(f"\n{sum(misses)} of {len(misses)} missed")
     return int(any(misses) or not misses)
 
