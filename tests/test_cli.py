@@ -26,6 +26,19 @@ COMMANDS = [
     *(f"handoff {name}" for name in ("write", "list", "show", "done")),
     *(f"engagement {name}" for name in ("show", "list", "use", "purge")),
 ]
+# Says how many bytes each read gives, and how many are copied to add those to what came before.
+COUNT_BYTES = """
+class Piece(bytes):
+    def __radd__(self, earlier):
+        print("copied", len(earlier) if isinstance(earlier, bytes) else 0, file=sys.stderr)
+        return earlier + bytes(self)
+read = os.read
+def counted(descriptor, size):
+    piece = Piece(read(descriptor, size))
+    print("read", len(piece), file=sys.stderr)
+    return piece
+os.read = counted
+"""
 
 
 class InProcess(Case):
@@ -261,6 +274,15 @@ class Streams(Case):
         command = [word for word in self.command() if word != "-IS"]
         self.assertIn(TEXT, self.spawn([*command, "get", "a"], env=variables).out)
         self.assertIn(TEXT, self.spawn([*command, "write", "--from-json", TEXT], env=variables).err)
+
+    @posix_only
+    def test_a_pipe_named_as_a_file_is_read_whole_and_not_copied_again_for_each_piece(self):
+        document = f"[{json.dumps(note('first'))},{' ' * 8_000_000}{json.dumps(note('last'))}]"
+        result = self.cli("--json", "write", "--from-json", "/dev/stdin", stdin=document, prelude=COUNT_BYTES)
+        self.assertEqual([entry["id"] for entry in result.json["written"]], ["first", "last"])
+        taken, copied = (sum(map(int, re.findall(rf"{word} (\d+)", result.err))) for word in ("read", "copied"))
+        self.assertGreaterEqual(taken, len(document))
+        self.assertLessEqual(copied, 2 * len(document))
 
     def test_empty_input_is_an_error_that_names_stdin(self):
         self.assertIn("stdin", self.refused("write", "--from-json", "-")["error"])

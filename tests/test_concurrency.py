@@ -29,6 +29,16 @@ def announce(seconds):
     print("waiting", file=sys.stderr, flush=True)
 time.sleep = announce
 """
+# An editor saves the note after the command has read it, and before the command writes it.
+EDITOR = """
+commit = agent_memory.Library.commit
+def after_an_edit(library, *changes):
+    agent_memory.Library.commit = commit
+    with open(os.environ["EDITED"], "a") as file:
+        file.write("Marmalade")
+    commit(library, *changes)
+agent_memory.Library.commit = after_an_edit
+"""
 
 
 class Shared(Case):
@@ -91,6 +101,17 @@ class Writers(Shared):
         put(self.store / "notes" / "decision" / "a.md", "Marmalade")
         self.finish(writer)
         self.assertEqual(self.found("marmalade"), ["a"])
+
+    def test_an_edit_by_hand_during_a_change_of_the_same_note_is_not_overwritten(self):
+        for id, arguments in {"a": ["remember", "Ours", "--id", "a"], "b": ["archive", "b"]}.items():
+            with self.subTest(arguments[0]):
+                self.write(note(id))
+                path = self.store / "notes" / "decision" / f"{id}.md"
+                before = read(path)
+                result = self.cli(*arguments, prelude=EDITOR, env={"EDITED": path})
+                self.assertEqual((result.code, read(path)), (1, before + "Marmalade"))
+                self.assertIn("changed by another program", result.out + result.err)
+                self.ok(*arguments)
 
 
 class Readers(Shared):

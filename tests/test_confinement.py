@@ -220,6 +220,17 @@ class UntrustedRepository(Case):
             self.plant(self.api.path / ".git" / "hooks" / hook)
         self.assertIn("`a.py` (M)", self.assert_only_plain_git_runs_it())
 
+    def test_the_hooks_of_a_sync_folder_start_nothing(self):
+        remote = Repo(self.scratch / "stick", self.env)
+        self.ok("sync", remote.path)
+        self.plant(remote.path / "hooks" / "reference-transaction")
+        self.write(note("a"))
+        self.cli("sync")
+        self.assertEqual(snapshot(self.markers), {})
+        self.assertIn("a.md", remote.git("ls-tree", "-r", "--name-only", "agent-memory"))
+        self.spawn([GIT, "update-ref", "refs/heads/other", "agent-memory"], cwd=remote)
+        self.assertEqual(list(snapshot(self.markers)), ["reference-transaction"], "the trap was not armed")
+
     def test_a_filter_that_is_included_or_oddly_named_starts_nothing(self):
         trap = self.plant(self.scratch / "trap")
         self.api.git("config", "include.path", "../shared.config")

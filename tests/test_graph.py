@@ -1,8 +1,24 @@
 """Browsing: `get`, `tree`, `list` and `summary`."""
 
+import json
 import random
+import re
 
-from support import Case, note, snapshot
+from support import Case, note, put, snapshot
+
+# Logs each statement that SQLite runs, and a null for each thousand steps of its virtual machine.
+WATCH_SQL = """
+import json, sqlite3
+connect = sqlite3.connect
+def log(statement=None):
+    print("sql", json.dumps(statement), file=sys.stderr)
+def watched(*arguments, **options):
+    database = connect(*arguments, **options)
+    database.set_trace_callback(log)
+    database.set_progress_handler(log, 1000)
+    return database
+sqlite3.connect = watched
+"""
 
 
 def linked(id, *targets, **fields):
@@ -89,6 +105,35 @@ class Get(Case):
         self.assertEqual(self.node("b")["inbound"], [{"rel": "depends-on", "src": "a"}])
         self.write(linked("a"))
         self.assertEqual([line["degree"] for line in self.ok("tree")["lines"]], [0, 0])
+
+
+class Traversal(Case):
+    def watched(self, *arguments):
+        """Each note's depth, the statements that were run, and how many steps they took."""
+        result = self.cli("--json", "get", *arguments, "--budget", 10**7, prelude=WATCH_SQL)
+        log = [json.loads(entry) for entry in re.findall(r"(?m)^sql (.*)", result.err)]
+        depths = {node["id"]: node["depth"] for node in result.json["nodes"]}
+        return depths, [" ".join(entry.split()) for entry in log if entry], 1000 * log.count(None)
+
+    def test_it_is_one_recursive_query_with_union_and_a_depth_bound(self):
+        self.write(*(linked(id, target) for id, target in zip("abcdefgh", "bcdefgha")))
+        depths, statements, _ = self.watched("a", "--depth", "3")
+        self.assertEqual(depths, {"a": 0, "b": 1, "h": 1, "c": 2, "g": 2, "d": 3, "f": 3})
+        (walk,) = [statement for statement in statements if "WITH RECURSIVE" in statement]
+        self.assertRegex(walk, r"\bUNION SELECT .*depth \+ 1 .*WHERE depth < (3|\?)")
+
+    def test_two_thousand_links_with_cycles_are_walked_to_the_limit_in_bounded_work(self):
+        ring, tail = [f"ring-{at}" for at in range(2000)], [f"tail-{at}" for at in range(20)]
+        links = {"hub": ring, **{id: [ring[at - 1]] for at, id in enumerate(ring)}}
+        links.update({id: [nearer] for id, nearer in zip(tail, [ring[0], *tail])})
+        for id, targets in links.items():
+            edges = "".join(f"  - rel: depends-on\n    dst: {target}\n" for target in targets)
+            put(self.store / "notes" / "fact" / f"{id}.md", f"---\nedges:\n{edges}---\nText of {id}.\n")
+        self.ok("index")
+        depths, _, steps = self.watched("hub", "--depth", "16")
+        self.assertEqual(depths, {"hub": 0, **dict.fromkeys(ring, 1), **dict(zip(tail, range(2, 17)))})
+        link_ends = 2 * sum(map(len, links.values()))
+        self.assertTrue(0 < steps < 50 * 16 * link_ends, steps)  # each link is followed once at each depth
 
 
 class Tree(Case):

@@ -98,6 +98,18 @@ class EveryKind(Here):
         self.assertEqual([line for line in lines if line not in saved], [])
         self.assertEqual(self.ok("verify")["stale"], [])
 
+    def test_a_dry_run_writes_nothing_in_a_store_that_is_in_use(self):
+        self.write(note("mine"))
+        self.cwd = self.repo(files=EVERYTHING)
+        for state in ("a repository that is new to it", "a page that has changed"):
+            with self.subTest(state):
+                before = snapshot(self.home)
+                self.assertGreater(self.again("--dry-run")["imported"], 0)
+                after = snapshot(self.home)
+                self.assertEqual([name for name in {*before, *after} if before.get(name) != after.get(name)], [])
+            self.again()
+            self.cwd.commit({"AGENTS.md": AGENTS.replace("tabs", "spaces")})
+
     def test_other_encodings_and_line_ends_give_the_same_notes(self):
         def imported():
             self.again()

@@ -90,6 +90,16 @@ class Archived(Case):
         self.assertEqual(ids(self.ok("recall", "quota")["nodes"]), ["n2", "n1"])
         self.assertRegex(self.text("recall", "quota"), r"## n1.*\n.*archived")
 
+    def test_a_decayed_note_gives_way_to_an_active_one_that_matches_a_little_less(self):
+        self.write(
+            note("idle", body="The quota is five.", updated=LONG_AGO),
+            note("kept", body="The quota is nine on most days.", updated=LONG_AGO, type="fact"),
+        )
+        self.assertEqual(self.found("quota"), ["idle", "kept"])
+        self.assertEqual(ids(self.ok("compact")["decayed"]), ["idle"])
+        self.assertEqual(self.found("quota", "--include-archived"), ["kept", "idle"])
+        self.assertEqual(ids(self.ok("recall", "quota")["nodes"])[0], "kept")
+
     def test_a_decayed_note_is_not_hidden_by_many_weaker_active_ones(self):
         self.write(note("answer", title="Why the quota is five", body="The vendor caps it.", updated=LONG_AGO))
         self.write(*(note(f"n{number}", body=f"Quota chart {number}.") for number in range(40)))

@@ -189,6 +189,14 @@ class Results(Case):
         self.assertRegex(self.text("search", "quota"), r"1 archived.*--include-archived")
         self.assertEqual(self.found("quota", "--include-archived"), ["old"])
 
+    def test_a_flag_that_was_given_is_not_advised(self):
+        self.write(*(note(id, body="Quota.") for id in "abc"))
+        for id in "bc":
+            self.ok("archive", id)
+        text = self.text("search", "quota", "--include-archived", "--limit", "1")
+        self.assertRegex(text, r"1 of 3.*--limit")
+        self.assertNotIn("--include-archived", text)
+
     def test_a_hit_is_labelled_with_its_repository_and_as_inferred(self):
         self.write(note("guess", body="Quota.", repos=["billing"], confidence="inferred"))
         self.assertRegex(self.text("search", "quota", cwd=self.repo("web")), r"guess.*billing.*inferred")

@@ -284,6 +284,28 @@ class Json(Settings):
         path.chmod(0o600)
         self.assertEqual(self.load(".claude/settings.json"), THEIRS)
 
+    def test_a_read_only_file_is_untouched_and_the_snippet_is_printed(self):
+        self.have(*EVERY_TOOL)
+        paths = [self.save(name, {"model": "big"}) for name in JSON_FILES]
+        paths.append(put(self.home / ".codex" / "config.toml", 'model = "big"\n'))
+        for path in paths:
+            path.chmod(0o444)
+        before = [(path.read_bytes(), path.stat().st_mode) for path in paths]
+        manual, report = self.install_both("--force")["manual"], self.install_text("--hooks", "--mcp")
+        self.assertEqual({row["path"] for row in manual}, set(map(str, paths)))
+        self.assertEqual([row for row in manual if row["snippet"].strip() not in report], [])
+        self.assertIn("read-only", report)
+        self.assertEqual([(path.read_bytes(), path.stat().st_mode) for path in paths], before)
+
+    def test_uninstall_names_a_file_that_has_become_read_only_and_leaves_it(self):
+        self.have(".gemini")
+        self.install("--hooks")
+        path = self.home / ".gemini" / "settings.json"
+        path.chmod(0o444)
+        before = read(path)
+        self.assertIn(f"kept {path}", self.text("uninstall"))
+        self.assertEqual(read(path), before)
+
 
 class Toml(Settings):
     def setUp(self):
@@ -293,7 +315,8 @@ class Toml(Settings):
 
     def test_their_text_is_kept_ours_is_added_once_and_uninstall_gives_the_same_bytes(self):
         inline = '[mcp_servers]\nother = { command = "x" }\n'
-        for text in (THEIR_TOML, THEIR_TOML.replace("\n", "\r\n"), inline, "a = 1\n\n", "# only this\n", ""):
+        quoted = inline.replace("mcp_servers", '"mcp_servers"')
+        for text in (THEIR_TOML, THEIR_TOML.replace("\n", "\r\n"), inline, quoted, "a = 1\n\n", "# only this\n", ""):
             with self.subTest(text):
                 put(self.path, text)
                 self.install("--mcp")
@@ -338,6 +361,10 @@ class Toml(Settings):
             "approval_policy = never\n",
             'mcp_servers = { other = { command = "x" } }\n',
             '[mcp_servers]\nagent-memory = { command = "x" }\n',
+            '["mcp_servers"]\nagent-memory = { command = "x" }\n',
+            "[ 'mcp_servers' ] # mine\n\"agent-memory\" = { command = 'x' }\n",
+            '["mcp_servers"]\nagent-memory.command = "x"\n',
+            '"mcp_servers".agent-memory = { command = "x" }\n',
         ):
             with self.subTest(text):
                 put(self.path, text)

@@ -93,6 +93,19 @@ class Sharing(Team):
         self.mate.write(note("next"))
         self.assertIn("git ignores", self.mate.ok("share", "next")["warnings"][0])
 
+    def test_a_write_to_an_ignored_folder_and_doctor_point_it_out_too(self):
+        def warned(id):
+            replies = self.mate.share(note(id)), self.mate.ok("remember", f"Mind the {id}", "--team")
+            warnings = [" ".join(reply["warnings"]) for reply in replies]
+            return ["git ignores" in text for text in (*warnings, self.mate.cli("doctor").out)]
+
+        self.assertEqual(warned("walrus"), [False] * 3)
+        for id, rule in {"zebra": ".agent-memory/", "newt": "*.md"}.items():
+            with self.subTest(rule):
+                put(self.mate.clone.path / ".gitignore", f"{rule}\n")
+                self.assertEqual(warned(id), [True] * 3)
+        self.assertNotIn("git ignores", " ".join(self.mate.write(note("mine"))["warnings"]))
+
 
 class WhereAWriteGoes(Team):
     def call(self, tool, **arguments):

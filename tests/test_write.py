@@ -102,6 +102,14 @@ class Input(Case):
             self.assertIn(field, errors, value)
         self.assertEqual(note_files(self), {})
 
+    def test_a_number_that_is_none_is_refused_for_what_it_is(self):
+        for number in ("NaN", "Infinity", "-Infinity", "1e999"):
+            with self.subTest(number):
+                result = self.send(f'{{"importance": {number}, {json.dumps(note("a"))[1:]}')
+                self.assertEqual((result.code, note_files(self)), (1, {}))
+                self.assertRegex(result.out, "importance.*1.*10")
+                self.assertNotRegex(result.out, "twice|unexpected")
+
     def test_an_unknown_field_is_left_out_and_named(self):
         for field, given in {
             "rationale": note("a", rationale="marmalade"),
