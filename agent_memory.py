@@ -1701,6 +1701,9 @@ def _look_if_generated(value: str) -> int:
     elif len(runs) > 1 and len(value) >= 12 and has_both_cases:  # random signs cut it anywhere
         parts.append(value)
     look = max(map(_look_of_run, parts), default=NAME)
+    tail = runs[-1] if len(runs) > 1 else ""
+    if len(tail) >= 20 and tail.isalpha() and not _is_wordlike(tail) and regex(SELF_NAMED_TOKEN).fullmatch(value):
+        look = GENERATED  # random letters of one case, which only such a prefix gives away
     if look and regex(PREFIXED_TOKEN).fullmatch(value):
         return PREFIXED if has_both_cases else TOKEN
     may_be_token = SHORTEST_TOKEN <= len(value) <= LONGEST_TOKEN and has_both_cases and JOINING_SIGNS.isdisjoint(value)
@@ -2419,7 +2422,8 @@ SLOT_RULES: tuple[Rule, ...] = (
         r"(?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? " + VALUE, _is_told),
     # In HTTP.
     ("url-signature", "sig= signature= credential= token= key= code=", r"(?i)[?&;](?:[\w-]{0,20}signature|sig|"
-        r"x-(?:amz|goog)-credential|token|key|code)=(?!(?-i:[A-Z]+_))(?P<v>[\w%+/=.~-]{7,}[\w=])", _has_digit),
+        r"x-(?:amz|goog)-credential|token|key|code)=(?!(?-i:[A-Z]+(?:_|-\d+\b)))"
+        r"(?P<v>[\w%+/=.~-]{7,}[\w=])", _has_digit),
     ("secret", "? &", r"[?&]([\w-]{1,40})=(?P<v>[\w-]{16,200})", _is_query_key),
     ("authorization", "authorization", r"""(?i)authorization\\?["']?\]?[ \t]{0,9}[:=,][ \t]{0,9}\\?["']?"""
         r"((?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|ssws) +)?(?:[a-z]{3,12} (?=[\w-]{20}))?"
@@ -5371,11 +5375,14 @@ MAX_WALKED_FILES = 20000
 CONTEXT_LINES = 5
 CHECKSUM_BYTES = 4
 SELF_STANDING_LINES = 3  # so many can be told from other code without their context
-# Lines that open no scope of their own: comments, closing brackets, and the flow of control.
-NO_HEADER = (
-    r"[^\w\"'@$]|(?:if|elif|else|for|foreach|while|do|loop|try|except|catch|finally|with|using|switch|match|case"
-    r"|default|when|where|select|return|unless|begin|rescue|ensure)\b"
+# A line that opens a scope. It is no comment, closing bracket or flow of control, and it ends as a header does.
+HEADER = (
+    r"(?!(?:if|elif|else|for|foreach|while|do|loop|try|except|catch|finally|with|using|switch|match|case|default"
+    r"|when|where|select|return|unless|begin|rescue|ensure)\b)"
+    r"(?:(?:async )?(?:def|class|module|function|sub) |- \w+:"
+    r"""|(?:[\w"'@$]|#\w+\().*(?:[:{(\[,)>]|\bdo(?: \|.*\|)?)$)"""
 )
+LABELLED_ENDINGS = (".c", ".h", ".cc", ".cpp", ".hpp", ".go")  # there `name:` is a label, and opens no scope
 HEADER_NAME = r""".*?\w(?=\((?!["'`]))|.*"""  # up to its parameters, unless they are a name, as that of a test
 
 
@@ -5456,31 +5463,49 @@ class CitedFile:
         spans = definition_spans(self.text(), self.path, name)
         return None if spans is None else [Citation(self.path, first, last, name) for first, last in spans]
 
-    def _scopes(self, first: int, last: int) -> Iterator[int]:
-        """Yield the checksum of each line's scope, by indentation. The line `first` must be at the top level."""
-        enclosing = [(-1, 0)]  # the indent of each header, and the checksum of the scope that it opens
-        for line in self.lines[first - 1 : last]:
-            code = line.lstrip()[:MAX_CITED_PATH].decode("latin-1")
+    def _header_name(self, line: bytes) -> str:
+        code = line.lstrip()[:MAX_CITED_PATH].decode("latin-1")
+        is_label = code[-1:] == ":" and self.path.endswith(LABELLED_ENDINGS)
+        return str(regex(HEADER_NAME).findall(code)[0]) if regex(HEADER).match(code) and not is_label else ""
+
+    def _scopes(self, first: int, last: int) -> tuple[int, list[int]]:
+        """Return the scope of the line `last`, and each scope that opens from `first` on, which is at the top level.
+
+        A scope is a checksum of the headers that indentation puts a line under; 0 if there are none.
+        """
+        enclosing = [(-1, 0)]  # the indent of each header, and the scope that it opens
+        opened = []
+        scope = 0
+        for line in filter(None, self.lines[first - 1 : last]):
             indent = len(line) - len(line.lstrip())
-            if not code or regex(NO_HEADER).match(code):
-                yield next(scope for depth, scope in reversed(enclosing) if depth < indent or not code)
-                continue
-            while enclosing[-1][0] >= indent:
-                enclosing.pop()
-            scope = enclosing[-1][1]
-            yield scope
-            enclosing.append((indent, crc32(regex(HEADER_NAME).findall(code)[0].encode(), scope)))
+            outer = [header for header in enclosing if header[0] < indent]
+            scope = outer[-1][1]
+            if name := self._header_name(line):
+                opened.append(crc32(name.encode(), scope))
+                enclosing = [*outer, (indent, opened[-1])]
+        return scope, opened
+
+    @functools.cached_property
+    def _scope_counts(self) -> collections.Counter[int]:
+        return collections.Counter(self._scopes(1, len(self.lines))[1])
 
     def scope_of(self, line: int) -> int:
+        if not self.lines[line - 1][:1].isspace():
+            return 0
         first = line
-        while first > 1 and regex(rf"\s|$|{NO_HEADER}").match(self.lines[first - 1][:20].decode("latin-1")):
+        while first > 1 and (self.lines[first - 1][:1].isspace() or not self._header_name(self.lines[first - 1])):
             first -= 1
-        return [0, *self._scopes(first, line)][-1]
+        return self._scopes(first, line)[0]
+
+    def unique_scope_of(self, line: int) -> int:
+        """Return a line's scope; or 0 if another has the same headers, as that one would outlast a renaming."""
+        scope = self.scope_of(line)
+        return scope if scope and self._scope_counts[scope] == 1 else 0
 
     def is_copy(self, anchor: Anchor, line: int) -> bool:
         """Say whether the cited code at this line stands in another scope, while its own scope is still here."""
         scope = scope_in(anchor)
-        return scope is not None and scope != self.scope_of(line) and scope in self._scopes(1, len(self.lines))
+        return scope is not None and scope != self.scope_of(line) and scope in self._scope_counts
 
     def _whole_fingerprint(self) -> str:
         return sha256(self.sums)[:16]
@@ -5504,7 +5529,7 @@ class CitedFile:
         if count >= SELF_STANDING_LINES or place.name:
             parts.append(f"{self.checksum(place.line, count, NO_CONTEXT):x}")
         anchor = Anchor(self.path, place.line, place.end if count > 1 else 0, repo, "-".join(parts), place.name)
-        return with_scope(anchor, self.scope_of(place.line))
+        return with_scope(anchor, self.unique_scope_of(place.line))
 
     def locate(self, anchor: Anchor) -> Citation | None:
         """Where an anchor's code stands here, unchanged."""
@@ -5956,7 +5981,8 @@ class Follower:
             return AnchorState(anchor, "unknown")
         quarry = self._quarry(anchor, captured)
         if quarry.origin and anchor.line:  # an older anchor has no scope, and the cited version tells it
-            quarry = quarry._replace(anchor=with_scope(anchor, quarry.origin.file.scope_of(quarry.origin.place.line)))
+            _, file, place = quarry.origin
+            quarry = quarry._replace(anchor=with_scope(anchor, file.unique_scope_of(place.line)))
         return self._trace(quarry, is_gone)._replace(anchor=anchor)
 
     def _trace(self, quarry: Quarry, is_gone: bool) -> AnchorState:
@@ -6018,10 +6044,11 @@ class Follower:
         if not origin or not revision:
             return AnchorState(anchor, "changed")
         now, is_sure = revision.became(origin.place)
-        if now and file.is_copy(anchor, now.line):  # git may take the copy for the original
+        length = line_count(anchor)
+        is_unedited = now and file.around(now.line, length) == origin.file.around(origin.place.line, length)
+        if now and is_unedited and file.is_copy(anchor, now.line):  # git may take the copy for the original
             return AnchorState(anchor, "changed")
         if now and is_sure and not anchor.name and revision.spares(origin.place):
-            length = line_count(anchor)
             checksum = origin.file.checksum(origin.place.line, length, NO_CONTEXT)
             if all(len(each.find(checksum, length, NO_CONTEXT)) == 1 for each in (origin.file, file)):
                 return intact(anchor, now)
@@ -6164,6 +6191,15 @@ def breakage(state: AnchorState) -> str:
     return f"{cited} changed (now {'' if state.is_sure else 'perhaps '}{state.now._replace(name='').spelled()})"
 
 
+def _may_be_a_copy(file: CitedFile, state: AnchorState) -> bool:
+    """Say whether git must be asked about code that seems intact, because its anchor has no scope to tell a copy by."""
+    anchor, place = state.anchor, state.now
+    if not place or not place.line or anchor.name or scope_in(anchor) or not file.scope_of(place.line):
+        return False
+    neighbours = [file.lines[max(place.line - 3, 0) : place.line - 1], file.lines[place.end : place.end + 2]]
+    return state.has_left or any(is_telling(lines) and _copies(lines, file) > 1 for lines in neighbours)
+
+
 class Checkout:
     """A working tree, against which notes are stamped and judged. Without a repository there is only a folder."""
 
@@ -6224,8 +6260,7 @@ class Checkout:
         place = file and file.locate(anchor)
         if file and place:
             state = intact(anchor, place)
-            may_be_a_copy = state.has_left and scope_in(anchor) is None and file.scope_of(place.line)
-            return None if may_be_a_copy else state
+            return None if _may_be_a_copy(file, state) else state
         is_beyond_us = not file and (self.tree.has_file(anchor.path) or not path_in(self.tree.root, anchor.path))
         return AnchorState(anchor, "unknown") if is_beyond_us else None
 
@@ -6540,9 +6575,11 @@ class Workspace:
 
     def pin(self) -> bool:
         """Remember the marker or variable that chose this engagement. Returns whether it is the first to do so."""
-        if self.engagement.source in ("default", "argument", self.pointer) or not os.path.isdir(self.base):
+        if self.engagement.source in ("default", "argument", self.pointer):
             return False
         keys = self._keys_of_marker()
+        if not keys and not os.path.isdir(self.base):  # a read makes no store unless there is something to remember
+            return False
         for name, pinned in self.pins.items():
             if name != self.engagement.name and set(keys).intersection(pinned):
                 kept = [key for key in pinned if key not in keys]
@@ -6663,11 +6700,11 @@ class Checkouts:
             self._opened[top] = Checkout(repository, workspace.cwd, self._redact(), stale_commits)
         return self._opened[top]
 
-    def _client_of(self, top: str) -> str | None:
-        """Name the engagement that a working tree belongs to, if that is another client's."""
-        if top == self.top:
+    def _client_of(self, folder: str) -> str | None:
+        """Name the engagement that a folder belongs to, if that is another client's."""
+        if folder == self._workspace.cwd:
             return None
-        name = Workspace(top).engagement.name
+        name = Workspace(folder).engagement.name
         return None if name in (DEFAULT_ENGAGEMENT, self._workspace.engagement.name) else name
 
     def holding(self, path: str) -> list[Checkout]:
@@ -6675,7 +6712,8 @@ class Checkouts:
         tops = repositories_of(path)
         if self.top and is_inside(path, self.top):  # its notes may cite, or have globs for, a nested clone
             tops = unique([*tops, self.top])
-        tops = [top for top in tops if not self.client_of(top)]
+        if tops not in ([], [self.top]) and self.client_of(path if os.path.isdir(path) else os.path.dirname(path)):
+            return []
         self._named_tops = unique(self._named_tops + tops)
         return list(map(self.at, tops))
 
@@ -6698,6 +6736,14 @@ class Checkouts:
             return None
         files = [os.path.join(start, citation.path) for start in (self.here.tree.root, self._workspace.cwd)]
         return next(filter(os.path.isfile, files), None)
+
+    def require_own_client(self, text: str) -> None:
+        """Refuse a text that cites another client's code, as that belongs in the client's store."""
+        for file in filter(None, map(self._cited_file, citations(text).values())):
+            folder = os.path.dirname(os.path.abspath(file))
+            client = self.client_of(folder)
+            if client:
+                raise InvalidInput([f"it cites code of the engagement {client}; save it from inside {folder}"])
 
     def _top_for(self, file: str) -> str | None:
         tops = repositories_of(file)
@@ -6983,16 +7029,20 @@ class TeamFolders:
         checkouts = self._checkouts
         known = self._known()
         in_sight = [checkouts.here] if checkouts.top and known else []
+        own = self.here if self.exists_here else None
         nearby = []
         for checkout in checkouts.others():
-            if not any(map(checkout.is_clone_of, [checkouts.here, *in_sight])):
+            if checkout.is_clone_of(checkouts.here):  # a file of another worktree has that worktree's notes
+                theirs = self._root_in(checkout)
+                own = theirs if theirs and os.path.lexists(theirs.base) else own
+            elif not any(map(checkout.is_clone_of, in_sight)):
                 in_sight.append(checkout)
                 nearby.append(self._root_in(checkout))
         present = [root for root in nearby if root and os.path.lexists(root.base)]
         keys = {key for checkout in in_sight if checkout.ref for key in RepoRef.keys(checkout.ref)}
         others = [root for root in known if root.owner and keys.isdisjoint(root.owner.identities)]
         self.elsewhere = {root.name: root for root in [*filter(self._is_this_engagements, others), *present]}
-        return [self.here, *present] if self.exists_here and self.here else present
+        return [own, *present] if own else present
 
     def is_committed(self, path: str) -> bool:
         """Say whether HEAD holds a file of the folder here just as it is now."""
@@ -11988,15 +12038,12 @@ def stamped(session: Session, note: Note, previous: Note) -> Note:
 
 def homes_of(session: Session, text: str) -> list[RepoRef]:
     """List the repositories whose code a text cites; or else the one here, if any."""
-    homes = []
-    for checkout in session.checkouts.citations_by_checkout(text):
-        client = checkout.ref and session.checkouts.client_of(checkout.tree.root)
-        if client:
-            folder = checkout.tree.root
-            raise InvalidInput([f"it cites code of the engagement {client}; save it from inside {folder}"])
-        if checkout.ref:
-            homes.append(checkout.ref)
-    return homes
+    return [checkout.ref for checkout in session.checkouts.citations_by_checkout(text) if checkout.ref]
+
+
+def owned_by(patch: Patch, homes: Sequence[RepoRef]) -> Patch:
+    repo_ids = tuple(entry for home in homes for entry in home.recorded(home.name))
+    return patch.setting(scope="repo", repos=tuple(unique(home.name for home in homes)), repo_ids=repo_ids)
 
 
 def _with_home(session: Session, patch: Patch, previous: Note | None) -> tuple[Patch, RepoRef | None]:
@@ -12012,14 +12059,15 @@ def _with_home(session: Session, patch: Patch, previous: Note | None) -> tuple[P
     names = unique(home.name for home in homes)
     if here:
         session.warnings.append(f"{patch.values.id} belongs to {', '.join(names)}, whose code it cites")
-    repo_ids = tuple(entry for home in homes for entry in home.recorded(home.name))
-    return patch.setting(repos=tuple(names), repo_ids=repo_ids), homes[0]
+    return owned_by(patch, homes), homes[0]
 
 
 def revise(session: Session, patch: Patch, previous: Stored | None, home: RepoRef | None) -> Note:
     """The note that a write leaves: the patch over what was there, stamped with the here and now."""
     old = previous.note if previous else BLANK
     note = patched(session, patch, previous, home)._replace(sync_conflicts=())
+    if note.text() != old.text():
+        session.checkouts.require_own_client(note.text())
     if previous and old.archived:
         note = _revived(session, note, patch, previous)
     is_new_here = old.scope == "global" or bool(home and not home.names_in(old))
@@ -12565,7 +12613,20 @@ def _recited(note: Note, places: Mapping[str, Citation], tree: WorkingTree) -> t
             places = {**dict.fromkeys(bare, Citation(new_paths.pop())), **places}
     spellings = {word: recited(f"`{word}`", {word: place}).strip("`") for word, place in places.items()}
     moves: list[Recited] = [{"id": note.id, "old": old, "new": new} for old, new in spellings.items() if old != new]
-    return note._replace(title=recited(note.title, places), body=recited(note.body, places)), moves
+    moved = note._replace(title=recited(note.title, places), body=recited(note.body, places))
+    if is_as_imported(note):  # this is no rewrite by the user
+        moved = moved._replace(imported_hash=import_hash(moved))
+    return moved, moves
+
+
+def _unanchored_list_items(checkout: Checkout, note: Note) -> dict[str, AnchorState | None]:
+    """Trace the later lines of a list such as `a.py:20,25`, of which release 1.1.0 anchored only the first."""
+    watched = {word for anchor, mentions in mentions_of(note).items() for word in spellings_of(anchor, mentions)}
+    items = [word for word in citations(note.text()) if word not in watched and word not in note.text()]
+    states = _states_by_spelling(checkout, note) if items else {}
+    return {
+        word: states.get(word) for word in items if any(each.startswith(word.rpartition(":")[0]) for each in watched)
+    }
 
 
 def fix_moved(session: Session, cards: Sequence[Card]) -> list[Recited]:
@@ -12587,12 +12648,20 @@ def fix_moved(session: Session, cards: Sequence[Card]) -> list[Recited]:
             if status == "moved" and now:
                 places.update(dict.fromkeys(spellings_of(anchor, mentions[anchor]), now))
                 renewed[anchor] = checkout.anchor_at(now, anchor.repo)
+        listed = _unanchored_list_items(checkout, stored.note)
+        if not all(state and state.status in ("unchanged", "moved") for state in listed.values()):
+            session.warnings.append(f"{card.ref.id} was left, as {named(list(listed))} has no anchor; confirm it")
+            continue
+        found = {word: state.now for word, state in listed.items() if state and state.now}
+        places.update(found)
+        repo = checkout.names_in(stored.note)[0]
         staying = [each.spelled() for word, each in citations(stored.note.text()).items() if word not in places]
         if any(place.line and place.spelled() in staying for place in places.values()):
             session.warnings.append(f"{card.ref.id} was left, as two of its citations would read alike; confirm it")
             continue
         note, made = _recited(stored.note, places, checkout.tree)
-        note = with_anchors(note, [renewed.get(anchor, anchor) for anchor in note.anchors + note.name_anchors])
+        anchors = [renewed.get(anchor, anchor) for anchor in note.anchors + note.name_anchors]
+        note = with_anchors(note, anchors + [checkout.anchor_at(place, repo) for place in found.values()])
         session.library.commit(Change(stored, note, "fix"))
         moves += made
     return session.redact.data(moves)
@@ -12617,7 +12686,8 @@ def _states_by_spelling(checkout: Checkout, note: Note) -> dict[str, AnchorState
     anchors = {word: anchor for anchor in mentions for word in spellings_of(anchor, mentions[anchor])}
     names = checkout.names_in(note)
     for word, citation in citations(note.text()).items():
-        is_watched = any(word in of_file for of_file in mentions.values())
+        is_listed = word not in note.text()  # as the 25 of a.py:20,25
+        is_watched = word in anchors or (not is_listed and any(word in of_file for of_file in mentions.values()))
         if citation.line and not is_watched and note.captured_sha and path_in(checkout.tree.root, citation.path):
             then = checkout.follower.version(note.captured_sha, citation.path)
             if then and citation.end <= len(then.lines):
@@ -13053,6 +13123,13 @@ ADR = SourceKind(
     ],
 )
 TOOL_MEMORY = SourceKind("tool memory", "Memory", "fact", r"\.(?:claude/projects|gemini/tmp)/[^/]+/memory/[^/]+\.md")
+SUBAGENT_MEMORY = SourceKind(
+    "subagent memory",
+    "Memory",
+    "fact",
+    r"\.claude/agent-memory(?:-local)?/.+\.md",
+    [".claude/agent-memory", ".claude/agent-memory-local"],
+)
 ANY_PAGE = SourceKind("page", "Notes", "fact", r"[^/]+")
 # The first that matches is the file's kind.
 SOURCE_KINDS = (
@@ -13080,13 +13157,7 @@ SOURCE_KINDS = (
         ],
         is_for_folder=True,
     ),
-    SourceKind(
-        "subagent memory",
-        "Memory",
-        "fact",
-        r"\.claude/agent-memory(?:-local)?/.+\.md",
-        [".claude/agent-memory", ".claude/agent-memory-local"],
-    ),
+    SUBAGENT_MEMORY,
     SourceKind("memory bank", "Memory bank", "system", r"memory-bank/.+\.md", ["memory-bank"]),
     SourceKind("serena", "Serena's memory", "system", r"\.serena/memories/.+\.md", [".serena/memories"]),
     SourceKind("stackforge", "Agent memory", "fact", r"(?<!/)agent-memory\.md", ["agent-memory.md"]),
@@ -14560,12 +14631,18 @@ def as_places(value: object) -> dict[str, list[str]]:
     return {name: strings_in(identities) for name, identities in value.items()} if isinstance(value, dict) else {}
 
 
+def _is_own_place(place: RepoRef, identities: Collection[str]) -> bool:
+    """A folder that names another project, or has only the first commit in common, may be a sibling's too."""
+    ours, theirs = ({each for each in some if len(each) > HASH_DIGITS} for some in (place.identities, identities))
+    is_another_project = ours and theirs and ours.isdisjoint(theirs)
+    return not is_another_project and not set(place.identities).isdisjoint(identities)
+
+
 def _place_names(place: RepoRef, known: Mapping[str, list[str]]) -> list[str]:
     """List the names of a repository's folders, its own first. `known` has the identities that each belongs to."""
     owners = [RepoRef(name, tuple(identities)) for name, identities in known.items() if _folder_name(name) == name]
     names = [owner.name for owner in owners if owner.identities and is_same_repository(place, owner)]
-    # A folder that has only the first commit in common may be another project's, so it is just read.
-    own = [name for name in names if set(place.identities).intersection(known[name])]
+    own = [name for name in names if _is_own_place(place, known[name])]
     name = _folder_name(place.name)
     if name.lower() in map(str.lower, known):
         name += f"-{place.identities[-1][-8:]}"
@@ -14743,7 +14820,8 @@ def write_progress(session: Session, slug: str, text: str = "", done: bool = Fal
     own = [path for path in texts if not other_branch(session, texts[path])]
     if done and not own:
         own = _abandoned_progress(session, texts)
-    path = own[0] if own else _new_progress_file(folders[0], task, branch_label(session, session.checkout.repository))
+    new_file = _new_progress_file(folders[0], task, branch_label(session, session.checkout.repository))
+    path = next((each for each in own if done or os.path.dirname(each) == folders[0]), new_file)
     for each in own:
         _keep_progress(session.workspace, each)
         if done or each != path:
@@ -15765,14 +15843,16 @@ if TYPE_CHECKING:
         moreHandoffs: int
 
 
-def cites_file(root: str, card: Card, cited: str, path: str) -> bool:
+def cites_file(checkout: Checkout, card: Card, cited: str, path: str) -> bool:
     """Say whether one of a note's citations, in lower case, means `path`.
 
     An anchored citation means just the file of its anchor. Any other may be the end of a path.
     """
-    if any(anchor.path.lower() == cited for anchor in card.note.anchors + card.note.name_anchors):
-        return path.lower() == cited
-    return is_same_file(root, path, cited)
+    repos = {anchor.repo for anchor in card.note.anchors + card.note.name_anchors if anchor.path.lower() == cited}
+    if not repos:
+        return is_same_file(checkout.tree.root, path, cited)
+    names = checkout.names_in(card.note)
+    return path.lower() == cited and (not names or not repos.isdisjoint(names))
 
 
 class AskedPath(NamedTuple):
@@ -15828,7 +15908,7 @@ def notes_citing(session: Session, asked: AskedPath) -> list[NoteRef]:
         if path == ".":  # the index takes any word with a dot for a file
             return bool(mentions_of(card.note)) or bool(path_in(root, cited) and checkout.tree.has_file(cited))
         is_an_ending = not exists and cited.endswith(f"/{path.lower()}")
-        return is_folder or is_an_ending or cites_file(root, card, cited, path)
+        return is_folder or is_an_ending or cites_file(checkout, card, cited, path)
 
     def citing(repo: RepoRef | None) -> list[NoteRef]:
         citers = catalogue.citing(path, Filter(repo, archived=True), is_folder)
@@ -16154,15 +16234,21 @@ def _room_for_list(session: Session, entries: int) -> int:
     return max(session.limits.get_budget_bytes - beside - LIST_KEYS_BYTES - entries * NUMBER_BYTES, 0)
 
 
-def _save_memory(session: Session, record: Given, home: RepoRef | None = None) -> SavedMemory:
+def _save_memory(session: Session, record: Given, homes: Sequence[RepoRef] = ()) -> SavedMemory:
+    """Save a record. With `homes` it belongs to those repositories, and else it keeps its scope."""
+    home = next(iter(homes), None)
+
+    def build(patch: Patch, previous: Stored | None) -> Note:
+        return revise(session, owned_by(patch, homes) if homes else patch, previous, home)
+
     batch = Batch(session, home)
-    entry = batch.add(record, lambda patch, previous: revise(session, patch, previous, home))
+    entry = batch.add(record, build)
     if not entry:
         raise InvalidInput(batch.failed[0]["errors"])
     batch.settle()
     note = cast("Card", session.catalogue.find(entry["id"], team=False)).note
     if note.scope == "repo" and not session.checkout.names_in(note):
-        session.warnings.append(f"this memory still belongs to {', '.join(note.repos)}, and applies only there")
+        session.warnings.append(f"this memory belongs to {', '.join(note.repos)}, and applies only there")
     return {
         **entry,
         "key": key_of(note.key, note.id),
@@ -16204,11 +16290,11 @@ def store_memory(
         if existing.scope == "global" and session.checkout.ref:
             session.warnings.append("this memory is still global; give `scope` to change that")
         return _save_memory(session, record)
-    home = next(iter(homes_of(session, content[:MAX_NOTE_BYTES])), None)
+    homes = homes_of(session, content[:MAX_NOTE_BYTES])
     if scope == "global" or (not scope and _is_about_the_user([tag.lower() for tag in record["tags"]])):
         return _save_memory(session, {**record, "scope": "global", "repos": []})
-    if home:
-        return _save_memory(session, {**record, "scope": "repo", "repos": [home.name]}, home)
+    if homes:
+        return _save_memory(session, record, homes)
     if scope:
         raise UsageError("scope repo needs a repository; pass its `folder`, or use scope global")
     session.warnings += global_warnings([record["id"]])
@@ -16525,7 +16611,7 @@ def _add_entity(source: Source, form: Form, entities: dict[str, Entity]) -> None
     form.check()
     source.entity_id(name)  # taken now, so that ids go to entities in their order
     entity = entities.setdefault(name, Entity(kind, [], []))
-    entity.lines.extend(f"- {line}" for line in observations or [])
+    entity.lines.extend(f"- {line}" for line in observations or [] if line)
 
 
 def _add_relation(source: Source, form: Form, entities: dict[str, Entity]) -> None:
@@ -16548,8 +16634,8 @@ def _add_relation(source: Source, form: Form, entities: dict[str, Entity]) -> No
 PAGE_ENDINGS = (*NOTE_ENDINGS, ".mdc", ".cursorrules", ".clinerules")
 # What an unfilled template holds: comments, tags, placeholders, and labels with nothing after them.
 UNFILLED = (
-    r"(?is)<!--.*?-->|</?[a-z][\w -]{0,60}(?:=[^<>]{0,200})?/?>|\{\{[^{}\n]*\}\}"
-    r"|(?<![\]\w\[])[\[{][^\[\]{}\n\":=]*[\]}](?![(:\[\]])|\b(?:todo|tbd)\b"
+    r"(?is)<!--.*?-->|</?[a-z][\w -]{0,60}(?:/|=[^<>]{0,200}(?<!/))?>|\{\{[^{}\n]*\}\}"
+    r"|(?<![\]\w\[])[\[{][^\[\]{}\n\":=\d]*[\]}](?![(:\[\]])|\b(?:todo|tbd)\b"
 )
 BARE_LABEL = r"[\W_]*(?:\d+\. *)?(?:[^\W_][\w ]{0,30}[*_]*:[\W_]*)?"
 MAX_TEMPLATE = 8000  # characters
@@ -16748,6 +16834,8 @@ def page_title(source: Source, page: Page, labels: Labels, heading: Heading | No
         headed = ""
     is_slug = " " not in labels.name and (labels.name.islower() or "_" in labels.name)
     description = shorten(labels.description, TITLE_LENGTH)
+    if page.kind == SUBAGENT_MEMORY:  # each has a folder of its name
+        place = os.path.basename(os.path.dirname(page.name))
     unnamed = f"{page.kind.label} for {place}" if is_stock else _name_from_file(page)
     names = [description, headed, labels.name] if labels.name and is_slug else [labels.name, headed, description]
     if unnamed in page.common_names:
@@ -16850,7 +16938,8 @@ UNSETTLED = ("proposed", "draft", "pending")
 STATUSES = (*ENDED, *IN_FORCE[1:], *UNSETTLED)  # of several that an ADR states, the first counts
 # The words of a status, as far as what follows it: a date, a link, a person, a remark.
 STATUS_WORDS = (
-    r"(?:\W*status\b)?[\W\d_]*((?:(?!(?:by|on|since|see|as|at|with|and)\b)[^\W\d_]+(?:[ -](?=[^\W\d_])|\b)){0,3})"
+    r"(?:\W*status\b)?[\W\d_]*((?:(?!(?:by|on(?! hold)|since|see|as|at|with|and)\b)"
+    r"[^\W\d_]+(?:[ -](?=[^\W\d_])|\b)){0,3})"
 )
 INDEX_NAMES = ("readme", "index", "_index", "toc", "summary")
 SUPERSESSION = (
@@ -16872,22 +16961,29 @@ def adr_number(page: Page) -> int | None:
     return int(number[1]) if number else None
 
 
+def _is_in_table(lines: Sequence[str], at: int) -> bool:
+    """A table need not have bars at its sides, but then a rule follows its first line."""
+    is_above_rule = "|" in "".join(lines[at + 1 : at + 2]) and not lines[at + 1].strip("|-: ")
+    return lines[at].lstrip().startswith("|") or ("|" in lines[at] and is_above_rule)
+
+
 def _statuses_in_tables(lines: Sequence[str]) -> list[str]:
     """Read what the first table of an ADR says of its standing, in a row or a column of its own.
 
     A later one may be about something else, such as the status of each task.
     """
     prose = [line for _, line in outside_fences(lines[:MAX_ADR_HEAD])]
-    from_table = itertools.dropwhile(lambda line: line.count("|") < 2, prose)
-    table = list(itertools.takewhile(lambda line: "|" in line, from_table))
-    above = headings_in(prose[: prose.index(table[0])]) if table else []
-    if any(regex(r"(?i)[\W\d]*(?:context|decision|consequences|options)\W*").fullmatch(each.text) for each in above):
+    start = next((at for at in range(len(prose)) if _is_in_table(prose, at)), len(prose))
+    table = list(itertools.takewhile(lambda line: "|" in line, prose[start:]))
+    sections = [heading.text for heading in headings_in(prose[:start]) if heading.level > 1]
+    if sections and not regex(r"(?i)status|meta|history|log|summary|overview|adr").search(sections[-1]):
         return []
     rows = [[cell.strip(" *_:") for cell in line.strip().strip("|").split("|")] for line in table if line.strip("|-: ")]
     header = [cell.lower() for cell in rows[0]] if rows else []
     is_a_row = header[:1] == ["status"] and len(header) == 2 and status_in(header[1:]) in STATUSES
     if "status" in header and not is_a_row and len(rows) > 1:
-        return rows[-1][header.index("status") :][:1]  # the last row of a log is the latest
+        latest = max(reversed(rows[1:]), key=lambda row: regex(r"\d{4}-\d\d-\d\d").findall(" ".join(row)))
+        return latest[header.index("status") :][:1]
     labelled = filter(None, (regex(STATUS_LINE).match(f"{row[0]}: {row[1]}") for row in rows if len(row) > 1))
     return [f"{match[1] or ''} {match[2]}" for match in labelled]
 
@@ -16896,21 +16992,21 @@ def status_lines(document: Document) -> list[str]:
     """All that an ADR says of its standing."""
     keys = ("status", "supersedes", "superseded-by", "superseded_by", "superseded by")
     said = [" ".join([entry.key, *strings_in(entry.parse())]) for entry in document.entries if entry.key in keys]
-    lines = document.body.split("\n")
+    body = regex(r"(?s)<!--.*?(?:-->|\Z)").sub("", document.body)
+    lines = regex(r"(?:\[ \]|☐)[^\[☐☑\n]*|\[[xX✓✔]\](?!\()").sub("", body).split("\n")  # what is ticked stays
     headings = headings_in(lines)
     for heading, end in zip(headings, [*(each.line for each in headings[1:]), len(lines)]):
         title = plain_text(heading.text)
         if regex(STATUS_HEADING).match(title):
-            stated = [line for line in lines[heading.line + 1 : end] if not regex(r"\W*(?:\[ \]|☐|<!--)").match(line)]
-            said += [title.partition(":")[2], *(regex(r"\[[xX✓✔]\]").sub("", line) for line in stated)]
+            stated = itertools.takewhile(lambda at: not _is_in_table(lines, at), range(heading.line + 1, end))
+            said += [title.partition(":")[2], *(lines[at] for at in stated)]
         elif title.lower() in ("links", "related"):
             said += [line for line in lines[heading.line + 1 : end] if regex(SUPERSESSION).match(line.lstrip("-* "))]
     head = lines[: next((heading.line for heading in headings if heading.level > 1), len(lines))]
-    in_tables = _statuses_in_tables(lines)
-    for labelled in filter(None, (regex(STATUS_LINE).match(line) for line in head if line.count("|") < 2)):
+    prose = [line for at, line in enumerate(head) if not _is_in_table(head, at)]
+    for labelled in filter(None, map(regex(STATUS_LINE).match, prose)):
         said.append(f"{labelled[1] or ''} {labelled[2]}")
-    said = [line for line in said if line.count("|") < 2] + in_tables
-    return [line.replace("**", "") for line in said if line.strip()]
+    return [line.replace("**", "") for line in said + _statuses_in_tables(lines) if line.strip()]
 
 
 def status_in(lines: Sequence[str]) -> str:
@@ -21807,7 +21903,7 @@ def _notes_on_file(checkout: Checkout, catalogue: Catalogue, path: str) -> list[
         return []
     within = applying_in(checkout)._replace(archived=True)
     citers = [(card, cited) for ref, cited in catalogue.citing(path, within) for card in catalogue.cards([ref])]
-    refs = [card.ref for card, cited in citers if cites_file(checkout.tree.root, card, cited, path)]
+    refs = [card.ref for card, cited in citers if cites_file(checkout, card, cited, path)]
     anchored = [source for source in catalogue.anchored_paths(within) if source.lower() in namesakes]
     refs += notes_moved_to(catalogue, checkout, path, [each for each in anchored if not checkout.tree.has_file(each)])
     cards = catalogue.cards(unique(refs))
@@ -22284,8 +22380,8 @@ class Server:
 
     def _require_one_client(self, own: Workspace) -> None:
         """Once a call has named another client's folder, one without a folder may be meant for either."""
-        for folder in filter(None, self._last):
-            if os.path.isdir(folder) and Workspace(folder).store != own.store:
+        for folder, last in self._last.items():
+            if folder and (Workspace(folder) if os.path.isdir(folder) else last).store != own.store:
                 raise UsageError("calls to this server have been for more than one engagement; pass `folder`")
 
     def _run_tool(self, tool: Command, given: Json) -> Outcome:

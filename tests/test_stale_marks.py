@@ -168,9 +168,6 @@ class CopyThatStartsAlike(InRepository):
     def test_a_method_of_the_same_name_for_another_receiver(self):
         self.assert_changed("a.go", "", "func (t *Till) charge() {\n", "}\nfunc (t *OldTill) charge() {\n")
 
-    def test_an_overload(self):
-        self.assert_changed("A.java", "class A {\n", "  void charge(Order o) {\n", "  }\n  void charge(Old o) {\n")
-
     def test_a_private_method(self):
         self.assert_changed("a.js", "class A {\n", "  #charge(order) {\n", "  }\n  #chargeLegacy(order) {\n")
 
