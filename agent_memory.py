@@ -1594,11 +1594,11 @@ NUMBERED_TERM = (
 NAME_WITH_TERM = NUMBERED_TERM + r"(?:[A-Z][a-z]{2,})+"
 TERM = rf"(?:{NUMBERED_TERM}|[xvXV]\d{{1,5}})[A-Za-z]{{0,2}}\d?|\d{{1,4}}[A-Za-z]+|[A-Za-z]\d\d?[a-z]|0x\w+"
 ALGORITHM_PART = (
-    r"sha|shake|md|hmac|umac|[ck]mac|rsa|rsassa|dsa|ecdsa|eddsa|ecdhe?|dhe?|ed|x|curve|nistp|secp|[rkp]|aes|des|desede"
+    r"sha|shake|md|hmac|umac|[ck]mac|rsa|rsassa|dsa|ecdsa|ecdhe?|dhe?|ed|x|curve|nistp|secp|[rkp]|aes|des|desede"
     r"|chacha|poly|gcm|ccm|cbc|ctr|ecb|etm|pbe|pbes|pbkdf|hkdf|mgf|pss|oaep|pkcs|v|mlkem|mldsa|kyber|draft|sntrup|tls"
     r"|ssh|sk|with|and|in|no|padding|format|wrap"
 )
-ALGORITHM = rf"(?i)(?=[a-z]+\d*[a-z_/-]{{3}}.{{2,50}}$)(?:{ALGORITHM_PART}|\d{{1,5}}(?!\d)|[_/-])+"  # SHA256withRSA
+ALGORITHM = rf"(?i)(?=.{{6,50}}$)(?=[a-z]+\d*[a-z_/-]{{3}})(?:{ALGORITHM_PART}|\d{{1,5}}(?!\d)|[_/-])+"  # SHA256withRSA
 PASSWORD_SIGN = r"[!@#$%^&*?]"
 # For a value that no program seems to have made. The first form that its start fits gives its look.
 WRITTEN_FORMS = (
@@ -2265,7 +2265,8 @@ SHAPE_RULES: tuple[Rule, ...] = (
 
 PORTS = r"(?:[\d.]{7,15}:)?(?:\d{2,5}(?:-\d{2,5})?:)?\d{2,5}(?:-\d{2,5})?(?:/(?:tcp|udp))?"
 NO_USERS = frozenset("mailto sip sips xmpp acct npm jsr pkg github serviceaccount group to from cc email".split())
-USUAL_ACCOUNTS = frozenset("root admin administrator user guest postgres mysql sa elastic app deploy".split())
+USUAL_ACCOUNTS = frozenset("root admin administrator user guest postgres mysql sa elastic pi".split())
+NESTED = r"\{[^{}]{0,300}\}"
 PARAMETER_LINE = r"""[ \t"']{1,40}(?i:type|description|noecho|hidden|m\w\wlength|allowed\w+|required)\b[^\n]{0,200}\n"""
 DEFAULT_VALUE = rf"""["']?(?i:default(?:value)?)["']?[ \t]{{0,40}}[=:][ \t]{{0,9}}{VALUE}"""
 
@@ -2288,7 +2289,7 @@ def _is_programs_password(match: re.Match[str]) -> bool:
         len(between.split()) <= 3 or (is_client and between.count(" -") > 1) or regex(r" --?[uUhHS]").search(between)
     )
     is_same_command = not regex(r"&&|[;|`]").search(between)
-    takes_password = regex(r"\Asshpass -p \Z| (?:-u|--user)|login").search(between)
+    takes_password = regex(r"\Asshpass(?: -\w)* -p \Z| (?:-u|--user)|login").search(between)
     may_be_port = ":" in _value(match) or (between.endswith("-p ") and not takes_password)
     is_port = may_be_port and regex(PORTS).fullmatch(_value(match))
     return _is_argument(match) and is_same_command and not is_port and bool(is_login or _is_no_name(match))
@@ -2302,8 +2303,9 @@ def _is_users_password(match: re.Match[str]) -> bool:
     if regex(r"sha\d+:|latest\b|v?\d+(?:\.\w+){0,2}(?![\w.]*\w)|[0-9a-f]{7,40}\b|(?:jar|aar|zip|pom)\b").match(host):
         return False
     is_server = regex(r"localhost|[\d.]{7}|[\w.-]+:\d").match(host)
-    is_account = user in USUAL_ACCOUNTS and not regex(r"[\w-]+\.\w").match(host)  # else it may be a label and an email
-    return bool(is_server or is_account or _has_digit(match))
+    if regex(r"[\w-]+\.\w").match(host):  # without a digit it may be a label and an email address
+        return bool(is_server or _has_digit(match))
+    return bool(is_server or user in USUAL_ACCOUNTS or (len(value) >= 8 and look_of(value) >= CHOSEN))
 
 
 def _is_query_key(match: re.Match[str]) -> bool:
@@ -2438,7 +2440,7 @@ SLOT_RULES: tuple[Rule, ...] = (
     ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
         _is_flags_value),
     # The default of a variable or parameter of that name, as Terraform and CloudFormation declare one.
-    ("secret", "default", rf"""variable "?[\w-]{{0,60}}?{NAME_END}"? ?\{{(?s:(?!\n\}}|variable ").){{0,600}}?\s"""
+    ("secret", "default", rf"""variable "?[\w-]{{0,60}}?{NAME_END}"? ?\{{(?:[^{{}}]|{NESTED}){{0,600}}?\s"""
         + DEFAULT_VALUE, _is_default_secret),
     ("secret", "default", rf"""{NAME_END}["']?:[ {{]{{0,3}}\n(?:{PARAMETER_LINE}){{0,8}}[ \t]{{1,40}}{DEFAULT_VALUE}""",
         _is_default_secret),
@@ -2493,13 +2495,17 @@ PUBLIC_HOST = (
 )
 PUBLIC_EMAIL = r"(?:git|no-?reply|do-?not-?reply)@.*|.*[@.]example\.(?:com|net|org)"
 SSH_ALGORITHM = r"(?:zlib|.*-.*)@(?:openssh\.com|libssh\.org|ssh\.com|lysator\.liu\.se)"
-# What may stand on the line of 10.3.0.26, or of x.internal, and tell which of two things it is.
-VERSION_WORDS = (
-    r"(?i)\b(?:versions?|releases?|(?:up|down)grad\w+ (?:\S+ )?(?:from|to)|bump\w*|pinned|drivers?|changelog"
-    r"|fixed (?:\w+ )?in|(?:or|and) (?:later|newer)|(?:older|newer) than|built with|derby|oracle|weblogic)\b"
+# What may stand beside 10.3.0.26, or x.internal, and tell which of two things it is.
+BEFORE_VERSION = (
+    r"(?i)\b(?:(?:(?:up|down)grad\w+|bump\w*|roll\w+|pinned)(?: \S+){0,5} (?:from|to)|fixed (?:\w+ )?in|built with \S+"
+    r"|(?:older|newer) than|driver|derby|oracle|weblogic(?: server)?) [`*]{0,2}$"
 )
-PRODUCT_BEFORE = r"\b(?!\w*(?:SQL|DB|MQ|NS|Lab)\b)\w*[a-z][A-Z]\w*[ |`*(-]{1,4}$"  # TensorRT, but no usual server
-CODE_WORDS = r"(?i)\b(?:import\w*|packages?|class(?:es)?|modules?|namespaces?|attributes?|shaded|dontwarn|proguard)\b"
+AFTER_VERSION = r"[`*]{0,2} (?:(?:or|and) (?:later|newer)|release)\b"
+# As TensorRT, but not as a server is called. No product has got to 10.20.
+PRODUCT_WITH_VERSION = (
+    r"\b(?!\w*(?i:sql|db|mq|dns|lab|host|server|center|box|node|api|prod\w*)\b)\w*[a-z][A-Z]\w* [`*]{0,2}10\.1?\d\.$"
+)
+BEFORE_PACKAGE = r"(?i)\b(?:import\w*(?: \w+)? from|package|class|module|namespace|dontwarn) `?$"
 HOST_WORDS = (
     r"(?i)\b(?:hosts?|hostname|ips?|address(?:es)?|servers?(?! #)|box|machines?|nodes?|vms?|ports?|ssh|ping|curl|dns"
     r"|vpn|subnets?|gateway|proxy|primary|replica|reach\w*|unreachable|connect\w*|listen\w*|down|point\w*|resolves?)\b"
@@ -2525,7 +2531,7 @@ def _is_address(match: re.Match[str]) -> bool:
 
 
 def _is_used_as_host(match: re.Match[str]) -> bool:
-    has_port_or_path = regex(r"[:/]\w").match(_after(match))
+    has_port_or_path = regex(r"[:/][\w/~]").match(_after(match))
     is_after_sign = regex(r"(?://|@|\b(?:at|on|via) `?)$").search(_before(match, 8))
     return bool(has_port_or_path or is_after_sign or regex(HOST_WORDS).search(_line_around(match)))
 
@@ -2537,8 +2543,11 @@ def _line_around(match: re.Match[str]) -> str:
 
 def _is_version(match: re.Match[str]) -> bool:
     """Only a number that starts with 10 may as well be a version."""
-    is_said = regex(PRODUCT_BEFORE).search(_before(match, 40)) or regex(VERSION_WORDS).search(_line_around(match))
-    return match[0].startswith("10.") and bool(is_said) and not _is_used_as_host(match)
+    major, minor, _ = match[0].split(".", 2)
+    before = _before(match, 80)
+    is_products = regex(PRODUCT_WITH_VERSION).search(f"{before}{major}.{minor}.")
+    is_said = regex(BEFORE_VERSION).search(before) or regex(AFTER_VERSION).match(_after(match))
+    return major == "10" and bool(is_products or is_said) and not _is_used_as_host(match)
 
 
 def _is_private_ip(match: re.Match[str]) -> bool:
@@ -2560,7 +2569,7 @@ def _is_internal_host(match: re.Match[str]) -> bool:
         return True
     in_code = regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(before)
     in_code = in_code or regex(r"\(|`? (?:import|package|module|namespace|flag|property|field)\b").match(_after(match))
-    is_package = labels[-1] == "internal" and "-" not in match[0] and regex(CODE_WORDS).search(_line_around(match))
+    is_package = labels[-1] == "internal" and regex(BEFORE_PACKAGE).search(_before(match))
     if is_package and not _is_used_as_host(match):
         return False
     is_name = (
@@ -3005,6 +3014,12 @@ def with_anchors(note: Note, anchors: Sequence[Anchor]) -> Note:
 
 
 SOURCE_LINE = "\n\nSource: "
+
+
+def as_one_text(note: Note) -> str:
+    """Return the body, below the title if that says more."""
+    has_title = note.key or note.body.startswith(note.title.rstrip("…"))
+    return note.body if has_title else f"{note.title}\n\n{note.body}"
 
 
 def import_hash(note: Note) -> str:
@@ -4696,6 +4711,11 @@ class Repository:
             git_file = os.path.join(record, self._pointer(os.path.join(record, "gitdir")))
             tops.append(os.path.dirname(os.path.realpath(git_file)))
         return [Repository(top) for top in tops if top != self.root and work_tree(top) == top]
+
+    def was_on(self, branch: str) -> bool:
+        """Say whether this working tree has left a branch, or renamed it, as far as its reflog tells."""
+        reflog = read_text(os.path.join(self.git_dir, "logs", "HEAD"))
+        return f" from {branch} to " in reflog or f"renamed refs/heads/{branch} to " in reflog
 
     def has_branch(self, name: str) -> bool:
         return self._git("rev-parse", "--verify", "--quiet", f"refs/heads/{name}").code != 1
@@ -6467,19 +6487,22 @@ def marker_folders(cwd: str, typed_cwd: str) -> list[str]:
     return folders
 
 
-def marker_keys(folder: str) -> list[str]:
-    """Hash a folder's place in its repository, so that a marker there is known on any branch and in any clone."""
+class MarkerKeys(NamedTuple):
+    """Hashes of a folder in a repository, by which a marker is remembered on a branch that lacks it."""
+
+    here: list[str]  # for a marker in this folder of this working tree
+    above: list[str]  # for one outside the working tree, on the way to this folder
+    committed: list[str]  # for one that git holds in this folder, and so in any clone
+
+
+def marker_keys(folder: str) -> MarkerKeys:
+    folder = os.path.realpath(folder)
     top = work_tree(folder)
     if not top:
-        return []
-    place = os.path.relpath(folder, top)
-    return [short_hash(f"{identity} {place}") for identity in Repository(top).quick_identities()]
-
-
-def outer_marker_keys(cwd: str) -> list[str]:
-    """Hash the clone that holds `cwd`, for a marker above it. That says nothing of other clones."""
-    top = work_tree(cwd)
-    return Repository(top).quick_identities()[:1] if top else []
+        return MarkerKeys([], [], [])
+    place, tree = os.path.relpath(folder, top), folder_identity(top)
+    committed = [short_hash(f"committed {identity} {place}") for identity in Repository(top).quick_identities()]
+    return MarkerKeys([short_hash(f"here {tree} {place}")], [short_hash(f"above {tree} {place}")], committed)
 
 
 def engagement_named_in(path: str) -> Engagement:
@@ -6539,13 +6562,17 @@ class Workspace:
         name = os.environ.get(variable, "").strip()
         if name:
             return Engagement(check_engagement(name, variable), variable)
+        weaker_keys = []  # any marker that is there outranks these
         for folder in marker_folders(self.cwd, self._typed_cwd):
             marker = os.path.join(folder, ENGAGEMENT_MARKER)
             if os.path.lexists(marker):  # even if unreadable: falling back would mix two clients
                 return engagement_named_in(marker)
-            if remembered := self._pinned_by(marker_keys, folder):
-                return remembered
-        if remembered := self._pinned_by(outer_marker_keys, self.cwd):
+            if any(self.pins.values()):
+                keys = marker_keys(folder)
+                weaker_keys += keys.above + keys.committed
+                if remembered := self._pinned_by(keys.here):
+                    return remembered
+        if remembered := self._pinned_by(weaker_keys):
             return remembered
         if os.path.lexists(self.pointer):
             return engagement_named_in(self.pointer)
@@ -6560,18 +6587,27 @@ class Workspace:
         files = {name: self._pin_file(name) for name in list_folder(os.path.join(self.base, "engagements"))}
         return {name: read_text(file).split() for name, file in files.items() if os.path.exists(file)}
 
-    def _pinned_by(self, keys_of: Callable[[str], list[str]], folder: str) -> Engagement | None:
-        keys = keys_of(folder) if any(self.pins.values()) else []
+    def _pinned_by(self, keys: Iterable[str]) -> Engagement | None:
         names = [name for key in keys for name, pinned in self.pins.items() if key in pinned]
         return Engagement(names[0], self._pin_file(names[0])) if names else None
 
     def _keys_of_marker(self) -> list[str]:
+        """List the keys that now stand for the marker that chose this engagement."""
         folder, name = os.path.split(self.engagement.source)
-        if name != ENGAGEMENT_MARKER:
-            return []
         top = work_tree(self.cwd)
-        is_for_a_subfolder = top and is_inside(folder, top) and not is_inside(top, folder)
-        return marker_keys(folder) + ([] if is_for_a_subfolder else outer_marker_keys(self.cwd))
+        if name != ENGAGEMENT_MARKER or not top:
+            return []
+        if not is_inside(folder, top):
+            on_the_way = [each for each in folders_above(self._typed_cwd) if is_inside(each, top)]
+            return marker_keys(on_the_way[-1]).above
+        keys = marker_keys(folder)
+        of_tree, of_clones = self._pinned_by(keys.here), self._pinned_by(keys.committed)
+        if of_tree:  # what this tree's marker said for all clones, it can take back
+            is_for_clones = of_clones is not None and of_clones.name == of_tree.name
+        else:
+            has_effect = of_clones is not None or not self.is_default
+            is_for_clones = has_effect and bool(run_git(folder, "ls-files", "--", name).answer)
+        return keys.here + keys.above + (keys.committed if is_for_clones else [])
 
     def pin(self) -> bool:
         """Remember the marker or variable that chose this engagement. Returns whether it is the first to do so."""
@@ -7406,6 +7442,7 @@ def _write_log(path: str, totals: Mapping[str, Reads]) -> None:
 
 WHOLE_NOTE = "note"
 ONE_VERSION = "version"
+FOR_GOOD = "final"  # release 1.1.0 made none of these, and let a forgotten note be saved again just as it was
 TOMBSTONE = r"[0-9a-f]{32}"
 
 
@@ -7458,11 +7495,11 @@ class Tombstones:
         return bool(known) and is_buried(prints, known, known)
 
     def has_note(self, note: Note) -> bool:
-        return self.has_any(fingerprint(WHOLE_NOTE, each) for each in [note])  # hashed only if there are any
+        return self.has_any(fingerprint(kind, note) for kind in (WHOLE_NOTE, FOR_GOOD))
 
-    def saved_anew(self, note: Note) -> Note:
-        """Put off a note's time of creation until it matches no tombstone."""
-        while note.created and self.has_note(note):
+    def saved_anew(self, note: Note, previous: Note) -> Note:
+        """Put off a note's time of creation until neither it nor the text that it replaces matches a tombstone."""
+        while note.created and any(self.has_note(each._replace(created=note.created)) for each in (note, previous)):
             created = datetime.fromisoformat(note.created[:-1]) + timedelta(seconds=1)
             note = note._replace(created=f"{created.isoformat()}Z")
         return note
@@ -8906,12 +8943,11 @@ class Library:
         self._disk.remove_note(self.file_of(before))
         return [*touched, (self.root(before.ref.root), before.path)]
 
-    def rename(self, before: Stored, after: Note) -> None:
-        """Give one of the store's notes the id that `after` has. Its history goes along, and its old file goes last."""
-        for file in self.history.versions(before.ref.id):
-            if not has_label(file, TEAM_VERSION):
-                self._disk.move_note(file, os.path.join(self.history.folder, after.id, os.path.basename(file)))
-        if self.catalogue.index.card(NoteRef(PERSONAL, after.id)):  # an earlier try was cut short
+    def rename(self, before: Stored, after: Note, versions: Iterable[str]) -> None:
+        """Give one of the store's notes the id that `after` has. These versions go along, and its file goes last."""
+        for file in versions:
+            self._disk.move_note(file, os.path.join(self.history.folder, after.id, os.path.basename(file)))
+        if self.catalogue.index.card(NoteRef(PERSONAL, after.id)):  # `before` is from a backup, or a try was cut short
             self._keep_version(after.id, rewritten(before.raw, version_path(after.id), after))
         else:
             self.commit(Change(None, after, "sync", before.raw))
@@ -11865,8 +11901,8 @@ class Batch:
         previous = library.open(card) if card else None
         patch = without_leading_secret(patch, card.note if card else BLANK, library.redact, tally)
         note = build(patch.setting(team=True, repos=()) if team else patch, previous)
-        if self.cause == "write" or not previous:
-            note = note if note.team else library.tombstones.saved_anew(note)
+        if not previous or (self.cause == "write" and "body" in patch.given):
+            note = note if note.team else library.tombstones.saved_anew(note, previous.note if previous else note)
         is_changed = not previous or note != previous.note
         if is_changed:
             commit_text(library, Change(previous, note, self.cause))
@@ -13917,7 +13953,10 @@ class Erasure:
         for stored in (stored for stored in erased if stored.ref.id in self.gone_ids):
             note = stored.shown._replace(id=stored.ref.id)
             exported = note._replace(title=as_exported(note.title), body=as_exported(note.body))
-            prints.update(fingerprint(WHOLE_NOTE, each) for each in (exported, with_namesakes_id(note)))
+            as_hub_memory = exported._replace(type="fact", title=note.id, body=as_one_text(exported))
+            renamed = with_namesakes_id(note)
+            prints.update(fingerprint(FOR_GOOD, each) for each in (note, exported, as_hub_memory, renamed))
+            prints.add(fingerprint(WHOLE_NOTE, renamed))
         return prints
 
     def changes_to_others(self) -> list[Change]:
@@ -14702,9 +14741,10 @@ def is_siblings_branch(session: Session, branch: str) -> bool:
     repository = session.checkout.repository
     if not repository or not branch:
         return False
-    if repository.is_linked_worktree:
-        return branch != _detached_label(repository)
-    return any(branch == branch_label(session, other) for other in repository.other_worktrees())
+    if any(branch == branch_label(session, other) for other in repository.other_worktrees()):
+        return True
+    was_here = branch == _detached_label(repository) or repository.was_on(branch)
+    return repository.is_linked_worktree and not was_here
 
 
 def time_written(text: str, day: str = "") -> float:
@@ -17810,13 +17850,12 @@ def _reason_to_withhold(note: Note, found: int, redact: Redactor) -> str | None:
 
 
 def _hub_export(note: Note, reads: Reads | None, now: str) -> HubMemory:
-    has_title = note.key or note.body.startswith(note.title.rstrip("…"))
     digest = sha256(note.id.encode())
     updated = note.updated or now
     reads = reads or Reads(0, updated)
     return {
         "key": key_of(note.key, note.id),
-        "content": note.body if has_title else f"{note.title}\n\n{note.body}",
+        "content": as_one_text(note),
         "tags": list(note.tags),
         "importance": note.importance,
         "id": f"{digest[:8]}-{digest[8:12]}-4{digest[13:16]}-8{digest[17:20]}-{digest[20:32]}",
@@ -18441,7 +18480,9 @@ def _lost_notes(exchange: Exchange) -> list[Synced]:
     for file in synced:
         if file.key in present or hold.is_unreadable(file.key, file.path):
             continue
-        was_shared = any(has_label(version, SHARED_VERSION) for version in history.versions(file.key)[-1:])
+        own_versions = [version for version in history.versions(file.key) if not has_label(version, TEAM_VERSION)]
+        is_teams = any(is_team(ref.root) for ref in hold.library.catalogue.refs_of(file.key))
+        was_shared = is_teams or any(has_label(version, SHARED_VERSION) for version in own_versions[-1:])
         went_before = file.stamp == UNSTAMPED and file.path.startswith(ARCHIVE_FOLDER)  # as a deletion was sent
         if not was_shared and not went_before and hold.library.is_own_place(file.path):
             gone.append(file)
@@ -18505,11 +18546,18 @@ class Victims(NamedTuple):
 
 
 def _is_edit_of(note: Note, old: Note) -> bool:
-    """Say whether a note's body still has much of an older one: a line of some length, or most of its words."""
-    words, old_words = (set(content_words(each.body)).difference(old.id.split("-")) for each in (note, old))
+    """Say whether a note still has much of an older one: its title, a line of some length, or most of its words."""
+
+    def words_in(text: str) -> set[str]:
+        return set(content_words(text)).difference(old.id.split("-"))
+
+    if note.title == old.title and len(words_in(old.title)) >= 3:
+        return True
+    words, old_words = words_in(note.body), words_in(old.body)
     shared = len(words & old_words)
-    is_no_chance = shared >= TELLING_WORDS or 3 * shared >= max(len(words), len(old_words), 1)
-    if is_no_chance and 2 * shared >= min(len(words), len(old_words)):
+    has_grown = shared >= 3 and 2 * shared >= len(old_words)
+    was_cut = shared >= TELLING_WORDS and 2 * shared >= len(words)
+    if has_grown or was_cut or 2 * shared >= max(len(words), len(old_words), 1):
         return True
     lines = [line for line in old.body.split("\n") if len(line.split()) >= TELLING_WORDS]
     return old.body in note.body or not set(note.body.split("\n")).isdisjoint(lines)
@@ -18601,17 +18649,21 @@ def bury_here(exchange: Exchange) -> None:
 def _revived_versions(exchange: Exchange, note_id: str, file: SourceFile | None) -> list[str]:
     """List the forgotten texts of one id that are here and not on the remote, as `_own_versions` names them."""
     theirs = exchange.remote_note(note_id)
-    still_there = fingerprints(WHOLE_NOTE, theirs) if theirs else set()  # release 1.1.0 let a note be saved again so
+    still_there = fingerprints(FOR_GOOD, theirs) if theirs else set()  # a machine with release 1.1.0 saved it again
     revived = []
-    for path, version in _own_versions(exchange, note_id, file).items():
-        prints = fingerprints(WHOLE_NOTE, version)
+    versions = _own_versions(exchange, note_id, file)
+    for path, version in versions.items():
+        prints = fingerprints(FOR_GOOD, version)
         if prints & still_there or (version_owner(path) and path in exchange.theirs.blobs):
             continue
         if version_owner(path):
             prints |= fingerprints(ONE_VERSION, version)
         if is_buried(prints, exchange.tombstones, exchange.tombstones):
             revived.append(path)
-    return revived
+    if revived and file and not theirs:  # it may have been edited since it came back
+        victims = _victims(versions, file.path, exchange.tombstones, exchange.tombstones)
+        revived += victims.paths if victims.is_whole else []
+    return unique(revived)
 
 
 def erase_revived(exchange: Exchange) -> bool:
@@ -18698,11 +18750,9 @@ def _are_one_note(exchange: Exchange, ours: Stored, theirs: Stored) -> bool:
 
 def _note_to_rename(exchange: Exchange, ours: Stored, theirs: Stored) -> Stored | None:
     """Choose which of two notes of different repositories gives up their id. None if they are one note."""
-    for past in filter(None, [ours, exchange.last_synced(ours.ref.id)]):
-        renamed = with_namesakes_id(past.shown)
-        is_renamed_there = renamed.id in exchange.their_notes or exchange.library.tombstones.has_note(renamed)
-        if is_renamed_there and not share_a_repository(past.note, theirs.note):
-            return past
+    base = exchange.last_synced(ours.ref.id)  # its repositories may have been edited here since
+    if base and with_namesakes_id(base.shown).id in exchange.their_notes:
+        return base
     if exchange.own_note(with_namesakes_id(theirs.shown).id):
         return theirs
     if _are_one_note(exchange, ours, theirs):
@@ -18717,16 +18767,24 @@ def _with_note(stored: Stored, note: Note, redact: Redactor) -> Stored:
 
 def _rename_here(exchange: Exchange, ours: Stored, new_id: str) -> None:
     library, baseline, old_id = exchange.library, exchange.baseline, ours.ref.id
+    was_done_before = exchange.own_note(new_id) is not None
+
+    def is_about_ours(other: Stored) -> bool:
+        """Until the first renaming, the old id meant no other note in this store."""
+        return not was_done_before or share_a_repository(other.note, ours.note)
+
     linking = library.catalogue.linking_to(old_id)
     linking += [ref for kind in POINTER_LABELS for ref in library.catalogue.labelled(kind, old_id)]
-    for stored in library.open_all(ref for ref in unique(linking) if ref.root == PERSONAL):
+    for stored in filter(is_about_ours, library.open_all(ref for ref in unique(linking) if ref.root == PERSONAL)):
         library.commit(Change(stored, with_reference_moved(stored.note, old_id, new_id), "sync"))
     reads = library.reads.totals().get(old_id)
-    if reads:
+    if reads and not was_done_before:
         library.reads.add([new_id], *reads)
-    library.rename(ours, ours.note._replace(id=new_id, key=None))
+    versions = library.readable_versions(old_id)
+    own_versions = [file for file in versions if is_about_ours(versions[file]) and not has_label(file, TEAM_VERSION)]
+    library.rename(ours, ours.note._replace(id=new_id, key=None), own_versions)
     base = exchange.last_synced(old_id)
-    if base and new_id not in baseline.files:
+    if base and not was_done_before:
         base = _with_note(base, base.note._replace(id=new_id, key=None), library.redact)
         origin = sync_origin(snapshot_in(baseline.files[old_id].origin), base.raw)
         baseline.put(Synced(new_id, base.path, "", origin), base.raw)
@@ -18752,6 +18810,28 @@ def _rename_there(exchange: Exchange, old_id: str, new_id: str) -> None:
             replace(stored.path, Parcel(changed.path, changed.raw))
     for path in [path for path in exchange.arrivals if version_owner(path) == old_id]:
         replace(path, Parcel(f"history/{new_id}/{path.rpartition('/')[2]}", exchange.arrivals[path]))
+
+
+def follow_renamings(exchange: Exchange) -> bool:
+    """Rename each note that has its new id here already, or on the remote. Returns whether there was one.
+
+    This machine may have missed the clash itself, or have the note from a backup.
+    """
+    library = exchange.library
+    files = [file for file in library.catalogue.files() if file.root == PERSONAL and file.id]
+    known_ids = {file.id for file in files}.union(exchange.their_notes)
+    has_renamed = False
+    for file in filter(exchange.is_unsent, files):
+        card = library.catalogue.index.card(NoteRef(PERSONAL, file.id or ""))
+        note = card.note if card and card.path == file.path else library.load(PERSONAL, file.path).shown
+        renamed = with_namesakes_id(note)
+        is_forgotten_so = library.tombstones.has_note(renamed) and not library.tombstones.has_note(note)
+        if (renamed.id in known_ids or is_forgotten_so) and note.id not in exchange.erased:
+            _rename_here(exchange, library.load(PERSONAL, file.path), renamed.id)
+            exchange.report.renamed[renamed.id] = note.id
+            has_renamed = True
+    exchange.baseline.save()
+    return has_renamed
 
 
 def separate_namesakes(exchange: Exchange) -> None:
@@ -19332,6 +19412,8 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         bury_here(exchange)
         if not library.is_rehearsal and library.tombstones.read() != exchange.tombstones:
             return False
+        if follow_renamings(exchange) and not library.is_rehearsal:
+            return False  # the old id is free now, so the remote's note of that id must be fetched
         separate_namesakes(exchange)
         if erase_revived(exchange):
             return False
@@ -22640,10 +22722,11 @@ def _check_help_is_meant(words: list[str]) -> None:
     """Refuse a help flag that follows words of a text, as in `remember run du -h first`."""
     position = next(at for at, word in enumerate(words) if word in HELP_FLAGS)
     command = COMMANDS.get(words[0])
-    has_text = command and any(param.kind == "words" for param in command.params)
-    before = [word for word in words[1:position] if not is_flag(word)]
-    after = [word for word in words[position + 1 :] if not is_flag(word)]
-    if has_text and (before or (after and words[position] == "-h")):
+    if not command or all(param.kind != "words" for param in command.params):
+        return
+    with_value = [param.flag for param in command.params if param.flag and param.kind != "flag"]
+    text = [at for at in range(1, len(words)) if not is_flag(words[at]) and words[at - 1] not in with_value]
+    if text and (text[0] < position or words[position] == "-h"):
         raise UsageError(f"{words[position]} asks for help, so nothing was done; {QUOTE_IT}, or give it with no text")
 
 

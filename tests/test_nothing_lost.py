@@ -97,6 +97,13 @@ class ProgressOnBranches(Case):
             self.save(place, text)
         self.assertEqual(self.resumed(*places), [["Marmalade"], ["Walnut"], ["Quince"]])
 
+    def test_a_worktree_keeps_its_task_when_its_branch_is_renamed(self):
+        tree = self.worktree("one")
+        self.save(tree, "Walnut")
+        tree.git("branch", "-m", "other")
+        self.assertEqual(self.resumed(tree, self.worktree("two")), [["Walnut"], []])
+        self.assertTrue(self.ok("progress", "fix-tests", "--done", cwd=tree)["existed"])
+
     def test_so_does_each_that_is_on_no_branch(self):
         places = self.worktree("one", "--detach"), self.worktree("two", "--detach")
         self.save(places[0], "Marmalade")
@@ -237,7 +244,7 @@ class UnquotedText(Case):
         self.assertEqual([self.node("rule")[key] for key in ("type", "body")], ["constraint", "never on Fridays"])
 
     def test_help_alone_is_still_help(self):
-        for words in ("remember -h", "remember --help", "progress -h"):
+        for words in ("remember -h", "remember --help", "progress -h", "remember --id x --help"):
             self.assertIn("usage:", self.text(*words.split()))
 
 

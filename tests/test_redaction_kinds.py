@@ -93,6 +93,12 @@ class Lookalikes(Saving):
     def test_ports_stay(self):
         self.assert_kept(PORTS)
 
+    def test_targets_and_snapshots_that_read_like_a_login_stay(self):
+        self.assert_kept(["nx run app:build@production", "cap deploy:migrate@web", "zfs send tank:data1@snap1"])
+
+    def test_a_default_after_the_end_of_a_password_variable_stays(self):
+        self.assert_kept(['variable "db_password" { type = string }\nThe region has default = "eu-west-1"'])
+
     def test_labels_stay(self):
         self.assert_kept(LABELS)
 
@@ -114,6 +120,11 @@ class TypedByHand(SyncCase):
 
 
 class TheRealThing(Saving):
+    def test_an_address_or_host_goes_even_with_a_word_for_versions_or_code_nearby(self):
+        uses = ("The Oracle DB is …", 'psql -h … -c "select version()"', "scp release.tgz …:/srv", "| vCenter | … |")
+        self.assert_gone("10.2.30.40", *uses, "The release server … holds them.", "prodDb …")
+        self.assert_gone("nexus.acme.internal", "Packages are published to …", "Import the dump into …")
+
     def test_an_address_goes_even_after_a_products_name(self):
         uses = ("ssh …", "http://…/health", "The host is ….", "Postgres …:5432", "Postgres is at …", "Allow …/32")
         self.assert_gone("10.3.0.26", *uses, "Server …", "Gateway …", "Redis …", "Jenkins … runs the builds.")

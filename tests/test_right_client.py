@@ -45,6 +45,41 @@ def store(key, content="Marmalade", **arguments):
     return "store_memory", {"key": key, "content": content, **arguments}
 
 
+class WhatAMarkerDoesNotReach(Clients):
+    def test_a_clone_under_another_clients_marker_is_that_clients(self):
+        api = self.repo("api", {"a.py": ""})
+        api.git("remote", "add", "origin", "https://example.com/api.git")
+        api.commit({MARKER: "acme"})
+        self.assertEqual(self.chosen(api), "acme")
+        put(self.scratch / "beta" / MARKER, "beta")
+        api.git("clone", "-q", ".", self.scratch / "beta" / "api")
+        clone = Repo(self.scratch / "beta" / "api", self.env)
+        clone.git("remote", "set-url", "origin", "https://example.com/api.git")
+        clone.git("checkout", "-q", "HEAD~1")
+        self.assertEqual(self.chosen(clone), "beta")
+
+    def test_one_that_is_not_committed_says_nothing_of_other_clones(self):
+        ours, theirs = self.repo("ours"), self.repo("theirs")
+        for repo in (ours, theirs):
+            repo.git("remote", "add", "origin", "https://example.com/library.git")
+        put(theirs.path / MARKER, "acme")
+        self.assertEqual((self.chosen(theirs), self.chosen(ours)), ("acme", "default"))
+
+    def test_one_above_a_worktree_leaves_the_main_tree_alone(self):
+        library = self.repo("library")
+        tree = put(self.scratch / "acme" / MARKER, "acme").parent / "library"
+        library.git("worktree", "add", "-q", tree)
+        self.assertEqual((self.chosen(tree), self.chosen(library)), ("acme", "default"))
+
+    @posix_only
+    def test_one_above_a_link_to_a_subfolder_leaves_the_other_folders_alone(self):
+        mono = self.repo("mono", {"acme/a.py": "", "own/a.py": ""})
+        link = put(self.scratch / "clients" / MARKER, "acme").parent / "api"
+        link.symlink_to(mono.path / "acme")
+        self.assertEqual(self.chosen(link, env={"PWD": link}), "acme")
+        self.assertEqual([self.chosen(mono.path / name) for name in ("acme", "own")], ["acme", "default"])
+
+
 class CommittedMarker(Clients):
     def setUp(self):
         super().setUp()

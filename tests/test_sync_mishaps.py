@@ -7,7 +7,7 @@ import shutil
 import time
 
 from generators import dated
-from support import note, posix_only, read, remove_tree
+from support import note, posix_only, put, read, remove_tree
 from sync_support import Machine, SyncCase, objects_in
 from test_mcp import HANDOFF
 
@@ -288,6 +288,15 @@ class AForgottenId(SyncCase):
             with self.subTest(text):
                 self.assertEqual(list(self.forget_while_the_desktop_writes(text)), [{}, {}])
 
+    def test_so_is_a_short_text_that_has_grown_and_a_new_body_under_the_same_telling_title(self):
+        self.start_with(note("pay", body="The walrus keeper earns 95000"), note("sale", title="Sell the walrus ledger"))
+        grown = "The walrus keeper earns 97000 since the March review, as agreed with finance, paid monthly from Berlin"
+        self.desktop.write({"id": "sale", "body": "Soon."}, {"id": "pay", "body": grown})
+        for id in ("pay", "sale"):
+            self.laptop.ok("forget", id, "--yes")
+        self.settle()
+        self.assertEqual(bodies(self.laptop), {})
+
     def test_an_edit_that_new_text_replaced_goes_from_history(self):
         outcomes = self.forget_while_the_desktop_writes(PLAN.replace("March", "April"), "Hire two designers.")
         self.assertEqual(list(outcomes), [{"plan": "Hire two designers."}] * 2)
@@ -308,6 +317,21 @@ class Backups(SyncCase):
         self.assertEqual(list(bodies(self.desktop)), ["other"])
         self.assertEqual(self.laptop.traces("walrus") + self.desktop.traces("walrus"), [])
         self.assertNotIn("walrus", objects_in(self.remote))
+
+    def test_writing_its_text_after_a_restore_saves_it_again(self):
+        self.forget()
+        shutil.copytree(self.backup, self.laptop.store, dirs_exist_ok=True)
+        self.laptop.write({"id": "plan", "body": PLAN})
+        self.settle()
+        self.assertEqual(bodies(self.desktop)["plan"], PLAN)
+
+    def test_a_note_that_release_1_1_0_forgot_and_imported_again_stays(self):
+        machine = Machine()
+        machine.write(note("kept"))
+        file, text = machine.file("kept"), read(machine.file("kept"))
+        machine.ok("forget", "kept", "--yes", prelude="agent_memory.FOR_GOOD = 'unknown then'")
+        put(file, text)
+        self.assertEqual(machine.sync(self.scratch / "first")["sent"], ["kept"])
 
     def test_a_backup_copied_over_the_store_revives_nothing_and_the_reply_says_so(self):
         self.forget()
@@ -336,7 +360,6 @@ class Backups(SyncCase):
             "tagged": lambda: self.laptop.write({"id": "plan", "tags": ["ops"]}),
             "archived": lambda: self.laptop.ok("archive", "plan"),
             "by hand": lambda: self.laptop.edit("plan", "March", "April"),
-            "written": lambda: self.laptop.write({"id": "plan", "body": PLAN.replace("March", "April")}),
         }
         for name, edit in edits.items():
             with self.subTest(name):
@@ -460,6 +483,14 @@ class LostFiles(SyncCase):
         replies = [machine.sync() for machine in (self.laptop, self.desktop, self.laptop)]
         self.assertEqual([reply["restored"] for reply in replies], [[], [], []])
         self.assertEqual((self.laptop.notes(), bodies(self.desktop)), ({}, {}))
+
+    def test_nor_once_their_team_notes_are_edited(self):
+        api, ids = self.repo(), ["one", "two"]
+        self.laptop.write(*map(note, ids), cwd=api)
+        self.join()
+        self.laptop.ok("share", *ids, cwd=api)
+        self.laptop.write(*({"id": id, "body": "Edited"} for id in ids), cwd=api)
+        self.assertEqual(self.laptop.sync()["restored"], [])
 
     def open_threads(self, machine):
         return sorted(each["id"] for each in machine.ok("handoff", "list")["threads"] if each["status"] != "done")
