@@ -2545,9 +2545,11 @@ def _is_version(match: re.Match[str]) -> bool:
     """Only a number that starts with 10 may as well be a version."""
     major, minor, _ = match[0].split(".", 2)
     before = _before(match, 80)
-    is_products = regex(PRODUCT_WITH_VERSION).search(f"{before}{major}.{minor}.")
-    is_said = regex(BEFORE_VERSION).search(before) or regex(AFTER_VERSION).match(_after(match))
-    return major == "10" and bool(is_products or is_said) and not _is_used_as_host(match)
+    is_said = regex(AFTER_VERSION).match(_after(match))
+    if not is_said and before.rstrip(" `*")[-1:].isalpha():
+        with_start = f"{before}{major}.{minor}."
+        is_said = regex(PRODUCT_WITH_VERSION).search(with_start) or regex(BEFORE_VERSION).search(before)
+    return major == "10" and bool(is_said) and not _is_used_as_host(match)
 
 
 def _is_private_ip(match: re.Match[str]) -> bool:

@@ -68,12 +68,11 @@ class Bench(Sandbox):
         self.cwd = self.repo("api", {f"src/module{number}.py": source for number in range(SOURCE_FILES)})
         self.cwd.advance(COMMITS - 1)
         commits, rng, tree = self.cwd.git("rev-list", "HEAD").split()[::25], random.Random(size), os.fspath(self.cwd)
-        checkout = agent_memory.Checkout(
-            tree, str(self.store / "cache"), redact=agent_memory.Redactor(()), stale_commits=10
-        )
+        repository = agent_memory.Repository(tree, str(self.store / "cache"))
+        checkout = agent_memory.Checkout(repository, tree, agent_memory.Redactor(()), stale_commits=10)
         for number in range(size):
             seeded = seeded_note(rng, number, size, commits)
-            stamped, _ = checkout.stamped(seeded, agent_memory.BLANK, max_anchors=50)
+            stamped, _ = checkout.stamped(seeded, agent_memory.BLANK, agent_memory.citations(seeded.text()), 50)
             seeded = stamped._replace(captured_sha=seeded.captured_sha)
             put(self.store / "notes" / seeded.type / f"{seeded.id}.md", agent_memory.render_note(seeded))
         if peer:
