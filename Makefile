@@ -54,7 +54,7 @@ bench:
 	$(PYTHON) tests/bench/speed.py $(if $(SIZES),--sizes $(SIZES)) $(if $(PEER),--peer "$(PEER)")
 
 bench-recall:
-	$(PYTHON) tests/recall_quality.py
+	$(PYTHON) tests/bench/recall_quality.py
 
 # DATA is a folder of question sets; docs/benchmarks.md gives their shape.
 bench-retrieval:

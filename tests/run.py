@@ -1,7 +1,7 @@
 """Run test files side by side, one process each, and print the counts.
 
-python tests/run.py                      every tests/test_*.py
-python tests/run.py tests/peers          another folder, or single files
+python tests/run.py                      every folder but peers/ and clients/, which need other programs
+python tests/run.py tests/peers          some folders, or single files
 """
 
 import os
@@ -28,7 +28,7 @@ def run_file(path):
     counts = {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", ran[2])} if ran else {}
     total, skipped = int(ran[1]) if ran else 0, counts.get("skipped", 0)
     failed = counts.get("failures", 0) + counts.get("errors", 0) or int(done.returncode != 0 or not total)
-    verdict = f"{path.name}: {total} tests, {skipped} skipped, {time.monotonic() - started:.1f} s"
+    verdict = f"{path.parent.name}/{path.name}: {total} tests, {skipped} skipped, {time.monotonic() - started:.1f} s"
     print(f"FAILED {verdict}\n{output}" if failed else f"ok {verdict}", flush=True)
     return max(total - failed - skipped, 0), failed, skipped
 
@@ -41,10 +41,14 @@ def prefer_memory():
             os.environ.setdefault("TMPDIR", MEMORY)
 
 
+def usual_folders():
+    return [folder for folder in TESTS.iterdir() if folder.is_dir() and folder.name not in ("peers", "clients")]
+
+
 def main():
     if sys.platform == "linux":
         prefer_memory()
-    places = [Path(name).resolve() for name in sys.argv[1:]] or [TESTS]
+    places = [Path(name).resolve() for name in sys.argv[1:]] or usual_folders()
     files = [file for place in places for file in (sorted(place.glob("test_*.py")) if place.is_dir() else [place])]
     files.sort(key=lambda file: -file.stat().st_size)  # so that no long one starts last
     started = time.monotonic()

@@ -15,9 +15,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from generators import MEMORY_CAP, MIB, oversized
 from speed import FLOOR
 from support import Sandbox, note, remove_tree
+from support.generators import MEMORY_CAP, MIB, oversized
 
 REFUSAL_SECONDS, WRITE_FLOORS = 1, 200
 REPEATED = [

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 from statistics import median
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "peers"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from speed import QUESTION, Bench
 from support import Sandbox, note, put
-from test_browser import Browser
+from support.browser import Browser
 
 SOURCE = "def confirm(order):\n    queue.publish(order, retries=3)\n    return order\n"
 BODY = (

@@ -21,8 +21,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from generators import TYPES, call, dated
 from support import Sandbox, note, snapshot
+from support.generators import TYPES, call, dated
 
 KILLED_SHARE = 0.2
 # Most of a process's life is starting and waiting, so a kill is timed from its first change to a file.

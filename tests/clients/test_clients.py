@@ -14,8 +14,8 @@ import clients
 import isolation
 from mock_model import INPUT_TOKENS, OUTPUT_TOKENS, MockModel
 from support import Sandbox, note, put, read, snapshot
-from test_setup import SKILLS
-from test_skills import with_text
+from support.install import SKILLS
+from support.skills import with_text
 
 from agent_memory import strings_in
 

@@ -5,9 +5,9 @@ import sys
 import zipfile
 
 from support import PYZ, ROOT, WINDOWS
-from test_setup import SKILLS, Installing
+from support.install import SKILLS, Installing
 
-SOURCES = ("agent_memory.py", "build_zipapp.py", "pyproject.toml", "README.md", "tests/support.py")
+SOURCES = ("agent_memory.py", "build_zipapp.py", "pyproject.toml", "README.md", "tests/run.py")
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1"}
 
 

@@ -5,8 +5,8 @@ import shutil
 import unittest
 
 from support import put
-from test_permissions import allowed_lines
-from test_skills import FollowingRecipes
+from support.permissions import allowed_lines
+from support.skills import FollowingRecipes
 
 PWSH = shutil.which("pwsh")
 OFFLINE = {

@@ -3,7 +3,7 @@
 import sys
 
 from support import GIT, ROOT, put
-from team_support import EDITED, Team
+from support.team import EDITED, Team
 
 
 class PreCommit(Team):

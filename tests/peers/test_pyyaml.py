@@ -4,8 +4,8 @@ import random
 import re
 
 import yaml
-from generators import agent_memory, any_note, call, line
 from support import Case, note, put, read
+from support.generators import agent_memory, any_note, call, line
 
 
 def frontmatter(path):

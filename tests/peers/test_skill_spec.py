@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from support import ROOT, note, put
-from test_setup import AWKWARD_HOME, SKILLS, Installing
-from test_skills import HOSTILE_TITLES
+from support.install import AWKWARD_HOME, SKILLS, Installing
+from support.skills import HOSTILE_TITLES
 
 VALIDATOR = Path(sys.executable).with_name("agentskills")
 
