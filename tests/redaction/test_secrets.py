@@ -12,8 +12,8 @@ CORE = made_up("q7‹l34›")
 TOKEN = f"ghp_{CORE}"
 ID_SHAPED_TOKEN = f"xai-{CORE}{CORE}"
 BROKEN_SCAN = """
-find = agent_memory.Redactor.find
-agent_memory.Redactor.find = lambda self, text: 1 / 0 if "walrus" in text else find(self, text)
+find = agent_memory.Redactor._find
+agent_memory.Redactor._find = lambda self, text: 1 / 0 if "walrus" in text else find(self, text)
 """
 
 

@@ -141,7 +141,7 @@ def racing(place):
     for here, there, name in (("decision", "system", "b.md"), ("system", "decision", "a.md")):
         if any(entry.name in ("a.md", "b.md") and entry.name != name for entry in entries):
             os.scandir = scandir
-            os.replace(os.path.join(notes, there, name), os.path.join(notes, here, name))
+            unconfined(os.replace, os.path.join(notes, there, name), os.path.join(notes, here, name))
     return contextlib.nullcontext(entries)
 os.scandir = racing
 """

@@ -119,7 +119,7 @@ class StartHook(Case):
         rules = self.store / "notes" / "constraint"
         shutil.copy(rules / "ours.md", rules / "ours (conflicted copy).md")
         event = {"hook_event_name": "SessionStart", "cwd": str(api.path)}
-        slow = ("Library.open_index", "Repository._ask_first_commit")
+        slow = ("LiveIndex.open", "Repository._ask_first_commit")
         reply = self.cli("hook", stdin=event, prelude="\n".join(map(NEVER_ENDS.format, slow))).out
         lines = json.loads(reply)["hookSpecificOutput"]["additionalContext"].splitlines()
         self.assertCountEqual([line.split()[2].rstrip(":") for line in lines[3:]], ["anywhere", "ours", "teams"])
@@ -130,6 +130,6 @@ class StartHook(Case):
         self.write(too_long, note("rule-y", type="constraint", importance=1))
         self.configure(contextBytes=500)
         event = {"hook_event_name": "SessionStart", "cwd": str(self.cwd)}
-        reply = self.cli("hook", stdin=event, prelude=NEVER_ENDS.format("Library.open_index")).out
+        reply = self.cli("hook", stdin=event, prelude=NEVER_ENDS.format("LiveIndex.open")).out
         lines = json.loads(reply)["hookSpecificOutput"]["additionalContext"].splitlines()
         self.assertEqual([line.split()[2] for line in lines[3:]], ["rule-9:", "rule-8:", "rule-7:", "rule-6:"])

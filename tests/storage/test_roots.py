@@ -1,11 +1,15 @@
-"""A further folder of notes needs only its row in `roots_of`: every reader takes it in, and its rules hold."""
+"""A further folder of notes needs only its kind and its row in `roots_of`. Every reader then takes it in."""
 
 from support import Case, note, put, read, snapshot
 
 WITH_SHELF = """
 stores = agent_memory.roots_of
-shelf = agent_memory.Root("shelf", {base!r}, "notes", is_ours=False, is_trusted=False, keeps_history=False)
-agent_memory.roots_of = lambda workspace: [*stores(workspace), shelf]
+agent_memory.ROOT_KINDS["shelf"] = agent_memory.ROOT_KINDS["linked"]._replace(is_trusted=False, keeps_history=False)
+shelf = agent_memory.Root("shelf", {base!r}, "notes")
+def roots_of(workspace):
+    agent_memory.grant(agent_memory.WRITE_NOTES, shelf.base)
+    return [*stores(workspace), shelf]
+agent_memory.roots_of = roots_of
 """
 
 
@@ -46,7 +50,7 @@ class AnotherRoot(Case):
         before = snapshot(self.shelf)
         reply = self.ok("compact", **self.both)
         self.assertEqual((reply["superseded"], reply["decayed"], snapshot(self.shelf)), ([], [], before))
-        self.assertIn("not trusted", reply["warnings"][0])
+        self.assertIn("never archives", reply["warnings"][0])
 
     def test_a_write_edits_it_in_place_and_the_store_keeps_no_version(self):
         self.write(note("mine"))

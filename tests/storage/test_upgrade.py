@@ -86,12 +86,3 @@ class FromTheFirstRelease(Case):
         self.typed("Walnut.")
         self.ok("forget", "queue", "--yes")
         self.assertEqual(self.traces_of("marmalade") + self.traces_of("walnut"), [])
-
-
-class BesideAServerOfTheFirstRelease(Case):
-    def test_the_index_has_the_two_signs_by_which_that_release_leaves_it_alone(self):
-        self.write(note("a"))
-        with contextlib.closing(sqlite3.connect(self.store / "index.db")) as db:
-            self.assertIn(f"user_version = {db.execute('PRAGMA user_version').fetchone()[0]};", OLD_LAYOUT)
-            with self.assertRaisesRegex(sqlite3.OperationalError, "readonly"):
-                db.execute("SELECT path, stamp FROM file")

@@ -67,6 +67,8 @@ if not PYZ.exists():
     py_compile.compile(str(UNPACKED / "agent_memory.py"), doraise=True)
 # Like the installed command, it spares itself garbage collection and tearing Python down.
 LOAD = f"import gc, os, sys; gc.set_threshold(100000); sys.path.append({str(UNPACKED)!r}); import agent_memory\n"
+# For a prelude that plays another program in the middle of a command, which the command's guard would stop.
+UNCONFINED = "import contextvars; unconfined = lambda *call, **options: contextvars.Context().run(*call, **options)\n"
 
 
 @functools.cache
@@ -103,7 +105,7 @@ def run_forked(arguments, input, cwd, env, timeout, prelude=""):
                 os.environ.clear()
                 os.environ.update(env)
                 time.tzset()
-                exec(prelude, {"agent_memory": program, "os": os, "sys": sys})
+                exec(UNCONFINED + prelude, {"agent_memory": program, "os": os, "sys": sys})
                 os._exit(program.main(arguments))
             except BaseException:
                 os.write(2, traceback.format_exc().encode())
@@ -202,6 +204,7 @@ class Sandbox:
     """A home, a working folder outside any repository, and the program run inside them."""
 
     forks_preludes = False  # only where they replace functions, and need no new Python
+    runs_pyz = bool(OUTER_ENVIRONMENT.get("RUN_PYZ"))  # each command is then the real file in a new Python
 
     def open_sandbox(self, home_name="home"):
         self.scratch = Path(tempfile.mkdtemp(dir=SCRATCH))
@@ -220,7 +223,7 @@ class Sandbox:
             sys.executable,
             "-IS",
             "-c",
-            f"{LOAD}{prelude}\n{'sys.exit' if prelude else 'os._exit'}(agent_memory.main())",
+            f"{LOAD}{UNCONFINED}{prelude}\n{'sys.exit' if prelude else 'os._exit'}(agent_memory.main())",
         ]
 
     def spawn(self, command, stdin=b"", cwd=None, env=None, run=RUN_PROGRAM, **options):
@@ -233,6 +236,8 @@ class Sandbox:
         return Result(run(command, input=stdin, **options))
 
     def cli(self, *arguments, prelude="", **options):
+        if self.runs_pyz and not prelude:
+            return self.pyz(*arguments, **options)
         is_plain = (self.forks_preludes or not prelude) and options.keys() <= {"stdin", "cwd", "env"}
         if is_plain and FORKS and threading.active_count() == 1:
             return self.spawn(arguments, run=run_forked, prelude=prelude, **options)

@@ -6,7 +6,7 @@ import subprocess
 replace = agent_memory.Remote.replace
 def interrupted(*arguments):
     agent_memory.Remote.replace = replace
-    subprocess.run(COMMAND, env=ENVIRONMENT, check=True, capture_output=True, timeout=30)
+    unconfined(subprocess.run, COMMAND, env=ENVIRONMENT, check=True, capture_output=True, timeout=30)
     return replace(*arguments)
 agent_memory.Remote.replace = interrupted
 """

@@ -14,7 +14,7 @@ LINES = "First line.\nSecond line.\nThird line."
 # Git's runs are steps too, so that the process can die before and after each.
 AROUND_GIT = """
 start_git = agent_memory.start_git
-agent_memory.start_git = lambda *arguments: (step("git"), start_git(*arguments), step("after git"))[1]
+agent_memory.start_git = lambda *given, **named: (step("git"), start_git(*given, **named), step("after git"))[1]
 """
 
 
