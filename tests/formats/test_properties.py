@@ -98,9 +98,9 @@ class Properties(Case):
             text = mutated(rng, rng.choice([*SAMPLES, b"# Plain\n\nText."])).decode("cp1252", "ignore")
             text = text.replace("\n", rng.choice(["\n", "\r\n"])) + "Café"
             for data, note in self.readable([text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))]):
-                self.assertEqual(agent_memory.rewritten(data, PATH, note), data)
+                self.assertEqual(agent_memory.rewrite_note_file(data, PATH, note), data)
                 meant = note._replace(**rng.choice(changes))
-                result = agent_memory.rewritten(data, PATH, meant)
+                result = agent_memory.rewrite_note_file(data, PATH, meant)
                 self.assertEqual(fields(parse(result)), fields(meant), f"{data!r} became {result!r}")
                 if meant.body == note.body and "é" in note.body:
                     self.assertEqual(result[-4:], data[-4:])

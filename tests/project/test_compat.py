@@ -15,6 +15,8 @@ def is_subset(expected, actual):
 
 
 class OriginalStore(Case):
+    runs_pyz = True
+
     def test_every_recorded_answer_is_a_subset_of_ours(self):
         shutil.copytree(COMPAT / "node-store", self.store)
         for answer in json.loads(read(COMPAT / "node-answers.json")):

@@ -11,18 +11,24 @@ from support.generators import agent_memory
 
 SOURCE = (Path(__file__).resolve().parents[2] / "agent_memory.py").read_text(encoding="utf-8")
 RULE = "# " + "=" * 98
-PARTS = ("Base", "Formats", "Model", "Code", "Storage", "Search", "Features", "Install", "Front ends")
-TYPED_PARTS = ("Model", "Code", "Storage", "Search")
-ALLOWED_IMPORTS = set(
-    "__future__ _sha2 _sha256 _winapi ast base64 binascii collections collections.abc contextlib datetime difflib "
-    "errno fcntl fnmatch functools hashlib html ipaddress itertools json math msvcrt operator os py_compile re "
-    "shlex sqlite3 stat subprocess sys threading time traceback typing unicodedata zlib".split()
+PARTS = (
+    *("Confinement", "Base", "Formats", "Redaction", "Model", "Code", "Storage", "Search", "Commands", "Notes"),
+    *("Working state", "Import and export", "Staleness", "Recall", "Sync and forget", "Install", "Front ends"),
 )
+TYPED_PARTS = ("Model", "Code", "Storage", "Search")
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|CREATE (TABLE|INDEX)|PRAGMA|UPDATE \w+ SET|ORDER BY)\b")
-SQL_SECTIONS = ("Storage: Baseline", "Storage: Index file", "Storage: Catalogue", "Features: Transcripts")
+SQL_SECTIONS = (
+    "Storage: Index file",
+    "Storage: Index queries",
+    "Working state: Transcripts",
+    "Sync and forget: Baseline",
+)
 # (what is done, the names that do it, the parts or sections that may)
 ABILITIES = [
-    ("runs a program", r"subprocess(\..*)?", ("Code: Git",)),
+    ("runs a program", r"subprocess(\..*)?", ("Confinement",)),
+    ("starts a thread", r"threading(\..*)?", ("Confinement",)),
+    ("reaches into the guard", r"_confinement|_is_starting_git|Confinement|contextvars", ("Confinement",)),
+    ("chooses a command's permissions", r"confined", ("Confinement", "Front ends: Running", "Front ends: CLI")),
     ("runs a program", r"(os|_winapi)\.(system|popen|exec\w+|spawn\w+|posix_spawnp?|fork|startfile|CreateProcess)", ()),
     ("runs text as code", r"eval|exec|__import__", ()),
     ("has SQL", r"sqlite3\.connect|.*\.execute(many|script)?", SQL_SECTIONS),
@@ -30,16 +36,14 @@ ABILITIES = [
 ]
 IO_NAMES = {"open", "os", "sys", "sqlite3", "subprocess", "time", "timestamp", "days_since"}
 CHANGES_FILES = r"os\.(replace|rename|remove|unlink|rmdir|mkdir|makedirs|open|write|symlink|link|truncate|chmod)|open"
-OPEN_TO_READ = {"read_bytes", "read_start", "_listing", "lines_from_end", "_first_event"}
-WRITES_NOTES = r".*\.(write_note|move_note|remove_note)"
-# All from Formats to Features that may change a file of any kind.
-FILE_WRITERS = set(
-    "write_cache TeamFolders Workspace OwnEmails ReadLog _write_log empty_index Disk Library save_digest_files "
-    "refresh_digest write_routing Threads state_folders _make_way _put_on_top write_checkpoint write_progress "
-    "import_notes export_notes ChatLog pin_engagement use_engagement purge_engagement write_view "
-    "Remote Mirror remove_git_files SpotCheck Tombstones Baseline Hold _keep_progress "
-    "_connected _remember_remote".split()
+OPEN_TO_READ = {"read_bytes", "read_start", "lines_from_end", "_first_event"}
+WRITES_NOTES = r".*\.write_file"
+# The sections between Base and Install that may change a file of any kind.
+FILE_WRITERS = (
+    *("Code: Repository", "Code: Tracking", "Storage:", "Commands: Digest", "Notes: Engagements", "Working state:"),
+    *("Import and export: Export", "Recall: View", "Sync and forget:"),
 )
+NOTE_WRITERS = ("Storage: Note store", "Storage: Repair", "Sync and forget: Forget")
 
 
 def names_in(trees):
@@ -103,7 +107,8 @@ def order_faults(statements):
     home = {}
     for statement in statements:
         for name in statement.bound:
-            if home.setdefault(name, statement).position != statement.position:
+            is_stand_in = name in ("NamedTuple", "cast")  # imported for mypy, and defined for run time
+            if home.setdefault(name, statement).position != statement.position and not is_stand_in:
                 yield f"{statement.section} defines {name} again"
     for statement in statements:
         for name in statement.used & home.keys():
@@ -115,7 +120,9 @@ def ability_faults(statement):
     for node in ast.walk(statement.tree):
         modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         modules += [node.module] if isinstance(node, ast.ImportFrom) else []
-        yield from (f"{statement.section} imports {module}" for module in modules if module not in ALLOWED_IMPORTS)
+        yield from (
+            f"{statement.section} imports {module}" for module in modules if module not in agent_memory.IMPORTED_MODULES
+        )
         if isinstance(node, ast.Constant) and statement.section not in SQL_SECTIONS and SQL.search(str(node.value)):
             yield f"{statement.section} has SQL"
     for what, pattern, places in ABILITIES:
@@ -136,12 +143,13 @@ def door_faults(statements):
     writers = reach(base, lambda statement: statement.mentions(CHANGES_FILES)) - {"Lock"}
     for statement in statements:
         name = min(statement.bound, default="a statement")
-        if statement.mentions(WRITES_NOTES) and name != "Library":
-            yield f"{name} writes a note past the library"
+        may_write_notes = statement.section.startswith(NOTE_WRITERS)
+        if statement.mentions(WRITES_NOTES) and not may_write_notes:
+            yield f"{name} writes a note past the store"
         changes_files = (statement.used & writers or statement.mentions(CHANGES_FILES)) and name not in OPEN_TO_READ
-        if changes_files and statement.part in PARTS[1:7] and name not in FILE_WRITERS:
+        if changes_files and statement.part in PARTS[2:-2] and not statement.section.startswith(FILE_WRITERS):
             yield f"{name} changes a file"
-        if changes_files and name != "Library" and statement.mentions(r".*\.(file_of|versions)|usual_path"):
+        if changes_files and not may_write_notes and statement.mentions(r".*\.(file_of|versions)|usual_path"):
             yield f"{name} has a note's path, and changes a file"
 
 
@@ -168,14 +176,14 @@ def faults(source):
         found.add("the docstring does not list the sections in order")
     parts = [section.partition(":")[0] for section in sections[1:]]
     if not set(parts) <= set(PARTS) or parts != sorted(parts, key=PARTS.index):
-        found.add("the parts are not the nine, in their order")
+        found.add("the parts are not the known ones, in their order")
     return sorted(found)
 
 
 def listed_sections(docstring):
     sections = []
     for part, lines in re.findall(r"(?m)^    (\w[\w ]*)\n((?:        .+\n?)+)", docstring):
-        sections += [f"{part}: {name}" for name in re.findall(r"(?m)^ +(\w+(?: \w+)?)  +\S", lines)]
+        sections += [f"{part}: {name}" for name in re.findall(r"(?m)^ +(\w+(?: \w+)*)  +\S", lines)]
     return sections
 
 
@@ -228,6 +236,8 @@ class Structure(unittest.TestCase):
             "__import__('socket')": "runs text as code",
             "import subprocess as quiet": "runs a program",
             "from os import system": "runs a program",
+            "_is_starting_git.set(True)": "reaches into the guard",
+            "confined('sync')": "chooses a command's permissions",
             "os.execv('git', [])": "runs a program",
             "a = f'SELECT {1}'": "has SQL",
             "def f(index, text): index.db.execute(text)": "has SQL",
@@ -242,7 +252,7 @@ class Structure(unittest.TestCase):
     def test_parts_out_of_order_or_unknown_are_caught(self):
         swapped = sample("", "Model: Early").replace("Base", "Install")
         for source in (swapped, sample("", "Helpers: Early")):
-            self.assertEqual(faults(source), ["the parts are not the nine, in their order"])
+            self.assertEqual(faults(source), ["the parts are not the known ones, in their order"])
 
     def test_a_docstring_out_of_step_with_the_banners_is_caught(self):
         for listed in (["Formats: Early", "Base: Files", "Front ends: CLI"], ["Base: Files"]):
@@ -257,18 +267,27 @@ class Structure(unittest.TestCase):
         }
         self.assert_faults(expected, "Model: Early")
 
-    def test_a_second_write_door_is_caught(self):
+    def test_a_second_way_to_write_is_caught(self):
         expected = {
-            "def f(library): library._disk.write_note('', b'')": "f writes a note past the library",
-            "class Indexer:\n    def f(self): self.disk.move_note('', '')": "Indexer writes a note past the library",
+            "def f(store): store.write_file('', b'')": "f writes a note past the store",
             "def f(path): rewrite_file(path)": "f changes a file",
             "def f(path): os.remove(path)": "f changes a file",
             "def f(path): open(path, 'w')": "f changes a file",
-            "def write_view(a): write_atomically(a.file_of())": "write_view has a note's path, and changes a file",
             "def f(path): return read_text(path)": "",
-            "class Library:\n    def f(self): self._disk.write_note('', b'')": "",
         }
-        self.assert_faults(expected, "Storage: Early")
+        self.assert_faults(expected, "Notes: Early")
+        with_path = "def f(store): write_atomically(store.file_of())"
+        self.assert_faults({with_path: "f has a note's path, and changes a file"}, "Recall: View")
+        self.assert_faults({with_path: ""}, "Storage: Note store")
+
+    def test_the_tests_have_a_folder_for_each_part_and_import_no_other_test(self):
+        tests = Path(__file__).resolve().parents[1]
+        for part in PARTS:
+            self.assertTrue(list(tests.glob(f"{part.lower().replace(' ', '_')}/test_*.py")), part)
+        importers = [
+            path.name for path in tests.glob("*/*.py") if re.search(rb"(?m)^(from|import) test_", path.read_bytes())
+        ]
+        self.assertEqual(importers, [])
 
     def test_an_untyped_dict_in_the_core_is_caught(self):
         expected = {
@@ -299,7 +318,7 @@ class Tables(unittest.TestCase):
     def test_each_frontmatter_key_of_a_note_has_its_row(self):
         rows = [field.name for field in agent_memory.FIELDS]
         self.assertEqual(
-            [*rows, "body", "foreign", "archived", "team", "as_last_seen"], list(agent_memory.Note._fields)
+            [*rows, "body", "foreign", "archived", "root_label", "as_last_seen"], list(agent_memory.Note._fields)
         )
 
     def test_the_type_of_a_note_in_a_reply_has_just_the_public_fields(self):
@@ -311,6 +330,6 @@ class Tables(unittest.TestCase):
         untyped = []
         for command in [*agent_memory.COMMANDS.values(), *agent_memory.TOOLS.values()]:
             replies = command.function.__annotations__.get("return", "").split(" | ")
-            if command.function is not agent_memory.only_from_main and not all(map(self.keys_of, replies)):
+            if not command.is_server and not all(map(self.keys_of, replies)):
                 untyped.append(command.name)
         self.assertEqual(untyped, [])

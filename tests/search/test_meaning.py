@@ -115,7 +115,7 @@ class SimilarNotes(Case):
     def test_only_english_is_compared_by_meaning(self):
         titles = ("Invoices go out in the morning", "Rechnungen werden morgens verschickt")
         self.assertEqual(
-            [bool(agent_memory.Gist(agent_memory.Note(title=each)).vector) for each in titles], [True, False]
+            [bool(agent_memory.ComparableNote(agent_memory.Note(title=each)).vector) for each in titles], [True, False]
         )
 
 
@@ -172,11 +172,11 @@ class TheTable(Case):
             first, second = ([rng.randint(-size, size) for _ in range(agent_memory.DIMENSIONS)] for _ in range(2))
             one, other = (sum(number << 32 * at for at, number in enumerate(each)) for each in (first, second))
             self.assertAlmostEqual(agent_memory.length_of(one), math.hypot(*first), places=3)
-            for byte, number in zip(agent_memory.packed(agent_memory.unit(one)), first):
+            for byte, number in zip(agent_memory.pack_vector(agent_memory.unit_vector_of(one)), first):
                 self.assertAlmostEqual(byte - 128, 127 * number / math.hypot(*first), delta=0.7)
-            marks = agent_memory.Marks(agent_memory.mark_of(one) + agent_memory.mark_of(other))
+            marks = agent_memory.SignBitMatrix(agent_memory.sign_bits_of(one) + agent_memory.sign_bits_of(other))
             apart = sum((a < 0) != (b < 0) for a, b in zip(first, second))
-            self.assertEqual(list(marks.distances(agent_memory.mark_of(one))), [0, apart])
+            self.assertEqual(list(marks.distances(agent_memory.sign_bits_of(one))), [0, apart])
 
 
 class Quality(unittest.TestCase):

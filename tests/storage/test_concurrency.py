@@ -31,13 +31,13 @@ time.sleep = announce
 """
 # An editor saves the note after the command has read it, and before the command writes it.
 EDITOR = """
-commit = agent_memory.Library.commit
+commit = agent_memory.NoteStore.commit
 def after_an_edit(library, *changes):
-    agent_memory.Library.commit = commit
+    agent_memory.NoteStore.commit = commit
     with open(os.environ["EDITED"], "a") as file:
         file.write("Marmalade")
     commit(library, *changes)
-agent_memory.Library.commit = after_an_edit
+agent_memory.NoteStore.commit = after_an_edit
 """
 
 

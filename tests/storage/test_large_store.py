@@ -93,7 +93,7 @@ class SweepNotes(Case):
         self.assertEqual(len(self.found("walrus")), 2)
 
     def test_doctor_suggests_it_for_a_large_store(self):
-        small = "agent_memory.MOST_SWEPT_QUICKLY = 20"
+        small = "agent_memory.MOST_SCANNED_QUICKLY = 20"
         self.assertNotIn("sweepNotes", self.text("doctor", prelude=small))
         self.configure()
         self.assertEqual(["sweepNotes" in self.text("doctor", prelude=each) for each in (small, "")], [True, False])

@@ -258,7 +258,8 @@ class OneServer(TwoClients):
         prelude = (
             "import shutil; call = agent_memory.Server._call_tool\n"
             "def call_then_remove(*arguments):\n"
-            f"    reply = call(*arguments); shutil.rmtree({str(self.scratch / 'job')!r}, True); return reply\n"
+            f"    reply = call(*arguments)\n"
+            f"    unconfined(shutil.rmtree, {str(self.scratch / 'job')!r}, True); return reply\n"
             "agent_memory.Server._call_tool = call_then_remove"
         )
         job = put(self.scratch / "job" / MARKER, "globex\n").parent

@@ -329,7 +329,7 @@ class Backups(SyncCase):
         machine = Machine()
         machine.write(note("kept"))
         file, text = machine.file("kept"), read(machine.file("kept"))
-        machine.ok("forget", "kept", "--yes", prelude="agent_memory.FOR_GOOD = 'unknown then'")
+        machine.ok("forget", "kept", "--yes", prelude="agent_memory.PERMANENT = 'unknown then'")
         put(file, text)
         self.assertEqual(machine.sync(self.scratch / "first")["sent"], ["kept"])
 

@@ -100,12 +100,12 @@ class Lines(SyncCase):
         for _ in range(500):
             base = [str(number) for number in range(chance.randint(4, 9))]
             sides = changed(base, "left"), changed(base, "right")
-            text, is_conflict = agent_memory.reconciled_text(*map("\n".join, (base, *sides)))
+            text, is_conflict = agent_memory.merge_text(*map("\n".join, (base, *sides)))
             if is_conflict:
                 self.assertEqual(text, "\n".join(sides[0]))
                 continue
             merges += 1
-            wanted = agent_memory.reconciled_list(base, *sides)
+            wanted = agent_memory.merge_list(base, *sides)
             self.assertEqual(sorted(text.split()), sorted(wanted), (base, sides))
             for side in sides:
                 self.assertEqual(
