@@ -241,6 +241,13 @@ def _is_among_notes(path: str, store: str) -> bool:
     return parts[:1] == ["notes"]
 
 
+def _path_reached(path: str, event: str) -> str:
+    """Follow the links in a path as the system will. Renaming or removing a link does not touch what it leads to."""
+    if event in ("os.rename", "os.remove"):
+        return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return os.path.realpath(path)
+
+
 def _is_python_bytecode(path: str) -> bool:
     """Say whether a path is in the cache that Python fills as it imports its own library."""
     if sys.pycache_prefix:
@@ -275,12 +282,14 @@ class Confinement:
         if permission in self.permissions:
             self.places.append((permission, os.path.abspath(path)))
 
-    def permission_for(self, path: str, is_folder: bool = False) -> str | None:
-        """Find the permission that covers an absolute path. The folders on the way to a place are covered too."""
+    def permission_for(self, path: str, event: str = "open") -> str | None:
+        """Find the permission that covers an audit event on an absolute path.
+
+        So that a place can be made, the folders on the way to it and a temporary file beside it are covered too.
+        """
+        is_folder = event in ("os.mkdir", "os.rmdir")
         for permission, place in self.places:
-            asked = path
-            if permission in FOLLOWS_NO_LINKS:
-                asked = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            asked = _path_reached(path, event) if permission in FOLLOWS_NO_LINKS else path
             if starts_with_folder(asked, place):
                 if is_folder or permission != WRITE_STORE or not _is_among_notes(asked, place):
                     return permission
@@ -291,10 +300,10 @@ class Confinement:
                 return permission
         return None
 
-    def check_write(self, path: str, is_folder: bool = False) -> None:
+    def check_write(self, path: str, event: str = "open") -> None:
         """Stop the program unless the command may write this path."""
         full = os.path.abspath(path)
-        if path != os.devnull and not self.permission_for(full, is_folder) and not _is_python_bytecode(full):
+        if path != os.devnull and not self.permission_for(full, event) and not _is_python_bytecode(full):
             raise self.error(f"write {full}")
 
     def error(self, action: str) -> ConfinementError:
@@ -340,7 +349,7 @@ def _guard(event: str, arguments: Sequence[Any]) -> None:
     if event.startswith(PROCESS_EVENTS) and not _is_starting_git.get():
         raise confinement.error(f"start or signal another program ({event})")
     for path in _written_paths(event, arguments):
-        confinement.check_write(path, is_folder=event in ("os.mkdir", "os.rmdir"))
+        confinement.check_write(path, event)
 
 
 @functools.cache
@@ -376,10 +385,10 @@ def grant(permission: str, path: str) -> None:
 
 
 def follow_links_to_write(path: str) -> str:
-    """Return the file that a path leads to, and let the command write it if the link is the user's own."""
+    """Return the file that a path leads to. A command that may write the path may then write that file."""
     confinement = _confinement.get()
     permission = confinement.permission_for(os.path.abspath(path)) if confinement else None
-    if permission and permission not in FOLLOWS_NO_LINKS:
+    if permission:
         grant(permission, os.path.realpath(path))
     return os.path.realpath(path)
 

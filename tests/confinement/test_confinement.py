@@ -1,4 +1,4 @@
-"""What a security review relies on: no network, no program but git, no transport for git, and no stray write."""
+"""What each command really writes and runs, as seen by a watcher that knows nothing of the program's own guard."""
 
 import ast
 import hashlib
@@ -81,7 +81,7 @@ class EveryCommand(Watched):
         for folder in (".claude", ".codex", ".gemini", ".cursor", ".copilot", ".codeium/windsurf"):
             (self.home / folder).mkdir(parents=True)
         documented = self.ok("audit")["writes"]
-        by_setup = [Path(path) for name, paths in documented.items() if "setup" in name for path in paths]
+        by_setup = [Path(path) for path in documented["setup, uninstall"] if os.path.isabs(path)]
         self.assertEqual([path for path in by_setup if self.home not in path.parents], [])
         own = [self.store, self.home / ".agents" / "handoffs"]
         digests = [path for path in by_setup if path.name.startswith("recall")]

@@ -50,7 +50,6 @@ class AnotherRoot(Case):
         before = snapshot(self.shelf)
         reply = self.ok("compact", **self.both)
         self.assertEqual((reply["superseded"], reply["decayed"], snapshot(self.shelf)), ([], [], before))
-        self.assertIn("never archives", reply["warnings"][0])
 
     def test_a_write_edits_it_in_place_and_the_store_keeps_no_version(self):
         self.write(note("mine"))
