@@ -6,7 +6,7 @@ code, and git is the only program that is run.
 These are the module's parts and their sections. Each section uses only names from the sections above it:
 
     Confinement
-        Permissions and guard  What each command may write and run; all that a security review must read
+        Permissions and guard  What each command may write and run, for a security review
     Base
         Types and errors       Shorthands for types, and errors in words for the user
         Text and time          Small helpers, bytes to text and back, and one form of time
@@ -113,8 +113,8 @@ from __future__ import annotations
 # ==================================================================================================
 # Confinement: Permissions and guard
 # ==================================================================================================
-# This section is all that a security review must read. It says what each command may write and run, and it stops
-# the program if any later code does more. docs/security.md says what that proves, and what it does not.
+# A security review starts and mostly ends here. This section says what each command may write and run, and it stops
+# the program if later code does more. docs/security.md says what that proves, and what it does not.
 import binascii
 import collections
 import contextlib
@@ -153,14 +153,14 @@ __all__ = ["AgentMemoryError", "call", "main"]
 WRITE_STORE = "the store, but not its notes: the index, caches, logs, settings, history and checkpoints"
 WRITE_NOTES = "the note files of the store, also those that the user has linked into it"
 WRITE_HANDOFFS = "the folder ~/.agents/handoffs"
-WRITE_DIGEST = "the installed recall skills, and files given to init --skills, for their description"
+WRITE_DIGEST = "the installed recall skills and the files given to init --skills, whose description sums up the notes"
 WRITE_TEAM_FOLDER = "the current repository's .agent-memory/notes and the README beside it"
 WRITE_SESSIONS = "Sessions/checkpoints and Sessions/tmp, if the current repository has the first"
 WRITE_OUT_FILE = "the file named by --out"
 WRITE_SYNC_FOLDER = "the folder given to sync"
 WRITE_INSTALLATION = "the program, its launchers, backups and skills in ~/.agents, ~/.local/bin and AI tools' folders"
 WRITE_TOOL_SETTINGS = "the files in which AI tools keep hooks, MCP servers and permission rules"
-USE_NETWORK = "through git, the branch agent-memory at the URL given to sync"
+USE_NETWORK = "through git, the branch agent-memory at a URL, if sync was given one"
 
 EVERY_COMMAND = (WRITE_STORE, WRITE_DIGEST)
 # What each command and each MCP tool may do beyond that.
@@ -180,7 +180,7 @@ PERMISSIONS: dict[str, tuple[str, ...]] = {
 }
 KEPT_IN_DRY_RUN = (WRITE_STORE, USE_NETWORK)  # a dry run of sync still fetches into the store
 # A repository may be a stranger's, so a link in these places leads to nothing that may be written.
-# In the others only the user makes links, and what a link leads to counts as part of the place.
+# In the others only the user and setup make links, and what a link leads to counts as part of the place.
 FOLLOWS_NO_LINKS = (WRITE_TEAM_FOLDER, WRITE_SESSIONS)
 
 
@@ -193,10 +193,12 @@ def permissions_of(command: str) -> set[str]:
     return permissions
 
 
-# 2. Where those places are. Three are fixed here. Later code names the others with `grant`.
+# 2. Where those places are. The store and the handoffs are fixed here. Later code names the others with `grant`.
 
 WINDOWS = sys.platform == "win32"
 TEMP_SUFFIX = ".agent-memory-tmp"  # a file is written under such a name, and then renamed
+FOLDER_EVENTS = ("os.mkdir", "os.rmdir")  # Python's names for what is done; only an empty folder can be removed
+LINK_EVENTS = ("os.symlink", "_winapi.CreateJunction")
 
 
 def absolute_path(path: str) -> str:
@@ -209,7 +211,7 @@ def home_folder() -> str:
 
 
 def default_store_folder() -> str:
-    """Return the folder of the default store, which also holds each engagement's store."""
+    """Return the store's folder. In engagements/ it holds a further store for each customer that is kept apart."""
     chosen = os.environ.get("AGENT_MEMORY_HOME") or os.environ.get("AGENT_MEMORY_DIR")
     return absolute_path(chosen or os.path.join(home_folder(), ".agents", "memory"))
 
@@ -233,12 +235,14 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
-def _is_among_notes(path: str, store: str) -> bool:
-    """Say whether a path in the store lies under its notes/ folder, or under that of an engagement."""
+def _changes_notes(event: str, path: str, store: str) -> bool:
+    """Say whether an audit event on a path in the store changes a note, or moves a folder that holds notes."""
     parts = os.path.normcase(path[len(store) :]).strip(os.sep).split(os.sep)
     if parts[0] == "engagements":
         parts = parts[2:]
-    return parts[:1] == ["notes"]
+    if not parts:
+        return event in ("os.rename", "os.remove")
+    return parts[0] == "notes" and event not in FOLDER_EVENTS
 
 
 def _path_reached(path: str, event: str) -> str:
@@ -268,6 +272,7 @@ class Confinement:
 
     def __init__(self, command: str, is_dry_run: bool) -> None:
         self.command = command
+        self.is_dry_run = is_dry_run
         self.permissions = permissions_of(command)
         if is_dry_run:
             self.permissions.intersection_update(KEPT_IN_DRY_RUN)
@@ -287,14 +292,15 @@ class Confinement:
 
         So that a place can be made, the folders on the way to it and a temporary file beside it are covered too.
         """
-        is_folder = event in ("os.mkdir", "os.rmdir")
         for permission, place in self.places:
+            if event in LINK_EVENTS and permission != WRITE_INSTALLATION:
+                continue
             asked = _path_reached(path, event) if permission in FOLLOWS_NO_LINKS else path
             if starts_with_folder(asked, place):
-                if is_folder or permission != WRITE_STORE or not _is_among_notes(asked, place):
+                if permission != WRITE_STORE or not _changes_notes(event, asked, place):
                     return permission
                 continue
-            is_on_the_way = is_folder and starts_with_folder(place, asked)
+            is_on_the_way = event in FOLDER_EVENTS and starts_with_folder(place, asked)
             is_temporary_copy = asked.endswith(TEMP_SUFFIX) and os.path.dirname(asked) == os.path.dirname(place)
             if is_on_the_way or is_temporary_copy:
                 return permission
@@ -319,10 +325,10 @@ _is_starting_git = contextvars.ContextVar("is_starting_git", default=False)
 
 # Python's audit events. Each that changes a file has the positions of the paths among its arguments.
 FILE_EVENTS = {
-    **dict.fromkeys(["os.mkdir", "os.rmdir", "os.remove", "os.truncate", "os.utime"], (0,)),
+    **dict.fromkeys([*FOLDER_EVENTS, "os.remove", "os.truncate", "os.utime"], (0,)),
     **dict.fromkeys(["os.chmod", "os.chown", "os.chflags", "os.setxattr", "os.removexattr"], (0,)),
     **dict.fromkeys(["os.rename", "os.link"], (0, 1)),
-    **dict.fromkeys(["os.symlink", "_winapi.CreateJunction"], (1,)),
+    **dict.fromkeys(LINK_EVENTS, (1,)),
 }
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 PROCESS_EVENTS = ("subprocess.", "_posixsubprocess.", "_winapi.CreateProcess", "os.posix_spawn", "os.kill")
@@ -396,12 +402,14 @@ def follow_links_to_write(path: str) -> str:
 # 4. Git, the only program that is run. A call must start in one of these ways.
 
 GIT_READS = (
-    *("cat-file", "config --get", "config --list", "for-each-ref", "ls-files", "ls-tree", "merge-base"),
+    *("cat-file --batch", "config --get", "config --list", "for-each-ref", "ls-files", "ls-tree", "merge-base"),
     *("remote get-url", "remote show -n", "rev-list", "rev-parse", "symbolic-ref -q HEAD"),
 )
 GIT_COMPARISONS = ("diff --no-ext-diff --no-textconv", "diff-index --ignore-submodules", "status --ignore-submodules")
 GIT_WRITES = ("init", "symbolic-ref HEAD", "fast-import", "update-ref", "repack")  # in the repository of sync alone
-GIT_TRANSFERS = ("ls-remote", "fetch", "push")  # the same, and only these may use a transport
+GIT_TRANSFERS = ("ls-remote", "fetch", "push")  # from the store's copy of a server's; only these get a transport
+# These would make a permitted call write a file or start a program.
+GIT_FORBIDDEN_OPTIONS = "--output --ext-diff --textconv --filters --upload-pack --receive-pack --exec".split()
 
 GIT_SECONDS = 30
 SYNC_SECONDS = 600
@@ -480,6 +488,20 @@ def _online_environment(cwd: str, sync_repository: str) -> dict[str, str]:
     return {**environment, **NO_PROMPTS}
 
 
+def _check_git_call(confinement: Confinement, arguments: Sequence[str], sync_repository: str) -> None:
+    """Stop the program unless its command may make this call of git."""
+    call = " ".join(arguments)
+    is_permitted = call.startswith(GIT_READS + GIT_COMPARISONS)
+    if sync_repository and USE_NETWORK in confinement.permissions and not is_permitted:
+        confinement.check_write(sync_repository)
+        is_copy_of_server = starts_with_folder(sync_repository, default_store_folder())
+        is_permitted = call.startswith(GIT_WRITES) or (is_copy_of_server and call.startswith(GIT_TRANSFERS))
+    options = itertools.takewhile(lambda word: word != "--", arguments)  # what follows is a path or an address
+    has_forbidden_option = any(word.startswith(tuple(GIT_FORBIDDEN_OPTIONS)) for word in options)
+    if not is_permitted or has_forbidden_option or (confinement.is_dry_run and arguments[0] == "push"):
+        raise confinement.error(f"run git {arguments[0]} in that way")
+
+
 def start_git(
     cwd: str, arguments: Sequence[str], stdin: bytes = b"", sync_repository: str = ""
 ) -> tuple[int, bytes, str]:
@@ -490,19 +512,14 @@ def start_git(
     import subprocess
 
     confinement = _confinement.get() or Confinement("this call", is_dry_run=False)
-    call = " ".join(arguments)
-    is_transfer = call.startswith(GIT_TRANSFERS) and USE_NETWORK in confinement.permissions
-    if sync_repository and (is_transfer or call.startswith(GIT_WRITES)):
-        confinement.check_write(sync_repository)
-    elif not call.startswith(GIT_READS + GIT_COMPARISONS):
-        raise confinement.error(f"run git {arguments[0]}")
-
+    _check_git_call(confinement, arguments, sync_repository)
+    is_transfer = arguments[0] in GIT_TRANSFERS
     options = ["-C", cwd]
     settings: list[str] | None = []
     if sync_repository:
         options = ["-C", sync_repository, "--git-dir=.", "--no-replace-objects"]
         settings = SYNC_SETTINGS
-    if call.startswith(GIT_COMPARISONS):
+    if " ".join(arguments).startswith(GIT_COMPARISONS):
         settings = confinement.git_filter_settings(cwd)
     program = find_git(cwd) if os.path.isdir(cwd) else None
     if not program or settings is None:

@@ -127,7 +127,7 @@ class Places(Guarded):
             "os.chmod('mine.txt', 0o400)",
             "os.utime('mine.txt')",
             "os.mkdir('stray')",
-            "os.symlink('mine.txt', 'stray')",
+            "os.symlink(os.getcwd(), session.workspace.path('way-out'))",
             "os.replace('mine.txt', session.workspace.path('taken'))",
             "os.link('mine.txt', session.workspace.path('taken'))",
             "sqlite3.connect('stray')",
@@ -146,6 +146,8 @@ class Places(Guarded):
                     self.assertIn("may not write", self.stopped(code, *arguments))
         of_engagement = str(self.store / "engagements" / "acme" / "notes" / "a.md")
         self.assertIn("may not write", self.stopped(f"open({of_engagement!r}, 'w')", "recall", "body"))
+        moving = "os.rename(session.workspace.store_of('acme'), session.workspace.path('elsewhere'))"
+        self.assertIn("may not write", self.stopped(moving, "recall", "body"))
 
     def test_a_grant_counts_only_for_a_command_that_has_its_permission(self):
         code = "agent_memory.grant(agent_memory.WRITE_OUT_FILE, 'granted'); open('granted', 'w').close()"
@@ -180,6 +182,9 @@ class Git(Guarded):
             "['config', 'core.pager', 'x']",
             "['remote', 'add', 'x', 'y']",
             "['diff', 'HEAD']",
+            "['diff', '--no-ext-diff', '--no-textconv', '--output=stray']",
+            "['cat-file', '--batch', '--filters']",
+            f"['init', '--bare'], {mirror}",
             "['-c', 'alias.x=status', 'x']",
             "['update-ref', 'HEAD', 'HEAD']",
             f"['ls-remote', '.'], {mirror}",
@@ -192,6 +197,14 @@ class Git(Guarded):
     def test_sync_changes_no_repository_but_the_one_it_was_given(self):
         code = "agent_memory.start_git('.', ['init', '--bare'], sync_repository='.')"
         self.assertIn("may not write", self.stopped(code, "sync", self.scratch / "stick"))
+
+    def test_sync_to_a_folder_gets_no_transport_and_a_dry_run_pushes_nothing(self):
+        stick = str(self.scratch / "stick")
+        code = f"agent_memory.grant(agent_memory.WRITE_SYNC_FOLDER, {stick!r}); "
+        code += f"agent_memory.start_git('.', ['fetch', '.'], sync_repository={stick!r})"
+        self.assertIn("may not run git", self.stopped(code, "sync", stick))
+        code = "agent_memory.start_git('.', ['push', '.'], sync_repository=session.workspace.path('sync'))"
+        self.assertIn("may not run git", self.stopped(code, "sync", stick, "--dry-run"))
 
     def test_git_cannot_be_started_past_its_guards(self):
         self.assertIn("another program", self.stopped(f"subprocess.run([{GIT!r}, '--version'])", "recall", "a"))
