@@ -179,7 +179,7 @@ PERMISSIONS: dict[str, tuple[str, ...]] = {
     "setup, uninstall": (WRITE_INSTALLATION, WRITE_TOOL_SETTINGS, WRITE_HANDOFFS),
 }
 KEPT_IN_DRY_RUN = (WRITE_STORE, USE_NETWORK)  # a dry run of sync still fetches into the store
-# A repository may be a stranger's, so a link in these places leads to nothing that may be written.
+# A repository is untrusted, so a link in these places leads to nothing that may be written.
 # In the others only the user and setup make links, and what a link leads to counts as part of the place.
 FOLLOWS_NO_LINKS = (WRITE_TEAM_FOLDER, WRITE_SESSIONS)
 
@@ -715,12 +715,12 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def unix_lines(text: str) -> str:
+def to_unix_newlines(text: str) -> str:
     """Convert CRLF and CR line ends to LF."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def printable(text: str) -> str:
+def replace_unprintable(text: str) -> str:
     """Replace control characters and the others in `UNPRINTABLE` with U+FFFD. Tabs and newlines stay."""
     if text.replace("\n", "").replace("\t", "").isprintable():
         return text
@@ -732,7 +732,7 @@ def sanitize_output(text: str) -> str:
 
     Unprintable characters are replaced, and so is the `<` of a tag that imitates the AI tool's own.
     """
-    text = printable(text)
+    text = replace_unprintable(text)
     if "<" in text:
         text = regex(HOST_TAG).sub("‹", text)
     return text
@@ -786,7 +786,7 @@ class RawText(NamedTuple):
         """Encode the text in the file's own encoding, restoring any bytes that were not valid UTF-8."""
         return self.text.encode(self.encoding, "surrogateescape")
 
-    def has_stray_bytes(self) -> bool:
+    def has_invalid_utf8(self) -> bool:
         """Say whether the file holds bytes that are not valid UTF-8."""
         return not self.text.isascii() and bool(regex("[\udc80-\udcff]").search(self.text))
 
@@ -799,12 +799,12 @@ class RawText(NamedTuple):
         text = self.text
         if "\0" in text:
             line = 1
-            if not self.has_stray_bytes():  # in a binary file, a line number would mean nothing
+            if not self.has_invalid_utf8():  # in a binary file, a line number would mean nothing
                 line += text.count("\n", 0, text.find("\0"))
             raise ParseError("this is not a text file; save it as UTF-8", line)
-        if self.has_stray_bytes():
+        if self.has_invalid_utf8():
             text = text.translate({0xDC00 + byte: str(bytes([byte]), "cp1252", "replace") for byte in range(128, 256)})
-        return unix_lines(text.lstrip("\ufeff").rstrip("\x1a"))
+        return to_unix_newlines(text.lstrip("\ufeff").rstrip("\x1a"))
 
     def lines(self) -> list[str]:
         """List the lines with their line ends, without the byte order mark.
@@ -894,7 +894,7 @@ class RepeatedKey(Exception):
     """A JSON object gives one key two different values. The exception's argument is that key."""
 
 
-def distinct_keys(pairs: list[tuple[str, Any]]) -> Json:
+def dict_without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     """Build a dict from a JSON object's pairs, and raise RepeatedKey if a key has two different values.
 
     JSON readers keep the last of two equal keys, and a missing `},{` would then lose a whole note.
@@ -934,7 +934,7 @@ def _is_too_deep(value: object) -> bool:
     return any(isinstance(item, (dict, list)) for item in level)
 
 
-def _json_fault(text: str, error: json.JSONDecodeError) -> ParseError:
+def _explain_json_error(text: str, error: json.JSONDecodeError) -> ParseError:
     """Turn a JSON decoding error into a ParseError that names the likely mistake and how to fix it."""
     if not text.strip():
         return ParseError("the input is empty; it should hold JSON")
@@ -957,11 +957,11 @@ def parse_json(text: str) -> Any:
     too_deep = ParseError(f"JSON is nested deeper than the limit of {MAX_NESTING}; flatten it")
     try:
         # Not strict, because shells put raw newlines and tabs into strings.
-        value = json.loads(text, strict=False, object_pairs_hook=distinct_keys)
+        value = json.loads(text, strict=False, object_pairs_hook=dict_without_repeats)
     except RecursionError:
         raise too_deep from None
     except json.JSONDecodeError as error:
-        raise _json_fault(text, error) from None
+        raise _explain_json_error(text, error) from None
     except RepeatedKey as error:
         key = error.args[0]
         line = text.count("\n", 0, text.rfind(f'"{key}"')) + 1
@@ -988,7 +988,7 @@ def sanitize_json(text: str) -> str:
     return regex(UNPRINTABLE).sub(lambda match: json.dumps(match[0]).strip('"'), text)
 
 
-def json_text(value: object) -> str:
+def to_safe_json(value: object) -> str:
     """Serialize a value as one line of JSON that is safe to send to a terminal or an AI tool."""
     return sanitize_json(to_json(value))
 
@@ -1011,7 +1011,7 @@ def nested_value(value: object, *keys: str) -> Any:
     return value
 
 
-def whole_number(value: object) -> int:
+def positive_int_or_zero(value: object) -> int:
     """Return the value if it is a positive int (not a bool), and otherwise 0."""
     return value if type(value) is int and value > 0 else 0
 
@@ -1227,10 +1227,10 @@ def make_folder(path: str, is_private: bool = False) -> None:
         inherited = os.stat(parent or ".").st_mode & 0o077
         with contextlib.suppress(FileExistsError):
             os.mkdir(path, 0o700 if is_private else 0o700 | inherited)
-        sync_folder(parent)
+        fsync_folder(parent)
 
 
-def sync_folder(path: str) -> None:
+def fsync_folder(path: str) -> None:
     """Flush a folder's entries to disk, where that is possible, so that a rename in it survives a power cut."""
     # Windows and some network file systems cannot flush a folder, and there the rename alone has to do.
     with contextlib.suppress(OSError):
@@ -1266,7 +1266,7 @@ def move_file(source: str, target: str) -> None:
     """Move a file over `target`, creating the target's folder if need be and flushing it to disk."""
     make_folder(os.path.dirname(target))
     retry_if_locked(os.replace, source, target)
-    sync_folder(os.path.dirname(target))
+    fsync_folder(os.path.dirname(target))
 
 
 def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
@@ -1481,7 +1481,7 @@ def bundled_bytes(name: str) -> bytes:
 QUOTED_KEY = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|"[^"]*")[ \t]*"""
 JOINED_KEY = r"(?!title:)[\w.-]+(?::[\w.-]+)+"  # as in og:image
 KEY_LINE = rf"""({QUOTED_KEY}|[^\s#'"\[{{-][^:]*|{JOINED_KEY}):(?:[ \t]+(.*))?"""
-CRAMPED_KEY_LINE = r"(\w+):(?!//)(.*)"  # as in key:value, with no space after the colon
+UNSPACED_KEY_LINE = r"(\w+):(?!//)(.*)"  # as in key:value, with no space after the colon
 LOWER_KEY_LINE = r"(?m)^[a-z_][\w-]*:(?!\S)"  # unlike a sentence with a colon
 OTHER_YAML_START = (
     r"[?:](?!\S)|\{(?![{%])|&[\w-]+(?!\S)|![!\w<]|%YAML"  # an explicit key, JSON, an anchor, a tag, a directive
@@ -1489,7 +1489,9 @@ OTHER_YAML_START = (
 )
 # The YAML anchors (`&name`) and tags (`!!str`) that do not change the value after them.
 HARMLESS_PROPERTIES = r"(?:(?:&[^\s,\[\]{}]+|!!(?:seq|map|str(?!\s+(?:~|null|Null|NULL)\b)))(?:[ \t]+|$))+"
-BEYOND_SUBSET = "this is YAML that agent-memory does not read ({}); write plain `key: value` lines, with text in quotes"
+UNSUPPORTED_YAML_MESSAGE = (
+    "this is YAML that agent-memory does not read ({}); write plain `key: value` lines, with text in quotes"
+)
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
@@ -1499,7 +1501,7 @@ if TYPE_CHECKING:
     Line = tuple[int, str]  # its number in the file, and its text
 
 
-def _without_properties(text: str) -> str:
+def _strip_anchor_and_tag(text: str) -> str:
     """Strip from the start of YAML text any anchors (`&name`) and tags (`!!str`) that change nothing."""
     if text[:1] in ("&", "!"):
         properties = regex(HARMLESS_PROPERTIES).match(text)
@@ -1508,9 +1510,9 @@ def _without_properties(text: str) -> str:
     return text
 
 
-def _key_from(typed: str) -> str:
+def _unquote_key(typed: str) -> str:
     """Return a YAML key's name from the key as it was typed, without quotes, escapes, anchor or tag."""
-    key = _without_properties(typed).strip(" \t")
+    key = _strip_anchor_and_tag(typed).strip(" \t")
     if key[:1] == '"':
         key = unescape(key[1:-1])
     return key.strip("\"' \t")
@@ -1526,7 +1528,7 @@ class Diagnostics:
 
     def report_unsupported(self, what: str, line: int) -> None:
         """Record an error that `line` uses a YAML feature, `what`, that is outside the subset."""
-        self.unsupported.append(ParseError(BEYOND_SUBSET.format(what), line))
+        self.unsupported.append(ParseError(UNSUPPORTED_YAML_MESSAGE.format(what), line))
 
     def check(self, text: str, line: int) -> None:
         """Record unsupported YAML if an unquoted key or value starts as an alias, a tag or a special key.
@@ -1549,14 +1551,14 @@ class Diagnostics:
 class Entry:
     """One top-level frontmatter key as typed: its first line's number, its lines, and the comments above it."""
 
-    __slots__ = ("above", "head", "key", "line", "lines")
+    __slots__ = ("comments_above", "head", "key", "line", "lines")
 
     def __init__(self, key: str, head: str, line: int, text: str, above: list[str]) -> None:
-        self.key = _key_from(key).lower()
+        self.key = _unquote_key(key).lower()
         self.head = head  # what follows the colon
         self.line = line
         self.lines = [text]
-        self.above = above
+        self.comments_above = above
 
     def parse(self, diagnostics: Diagnostics | None = None, extra_lines: Sequence[str] = ()) -> object:
         """Parse the entry's YAML value into text, None, a list or a dict. Raises ParseError if it is malformed.
@@ -1566,7 +1568,7 @@ class Entry:
         """
         reader = YamlReader(diagnostics or Diagnostics(()), self.key in FREE_TEXT_KEYS)
         rest = list(enumerate([*self.lines[1:], *extra_lines], self.line + 1))
-        return reader.value(self.head, rest, self.line, 1)
+        return reader.parse_value(self.head, rest, self.line, 1)
 
 
 class Document(NamedTuple):
@@ -1598,7 +1600,7 @@ def split_document(text: str) -> Document:
     block_end = closing.start() if closing else len(text)
     block = text[opening.end() : block_end]
     lines = block.split("\n")
-    first_content = next(filter(_is_content, lines), "")
+    first_content = next(filter(is_yaml_content, lines), "")
     first_key = regex(KEY_LINE).fullmatch(first_content.strip())
     if not closing:
         if first_key and regex(LOWER_KEY_LINE).match(first_content.strip()):
@@ -1616,7 +1618,7 @@ def split_document(text: str) -> Document:
         if not regex(OTHER_YAML_START).match(first_content.strip()):
             return Document(text)  # the dashes are a horizontal rule
         number = first_number + lines.index(first_content)
-        return Document(text, unsupported=[ParseError(BEYOND_SUBSET.format("no key comes first"), number)])
+        return Document(text, unsupported=[ParseError(UNSUPPORTED_YAML_MESSAGE.format("no key comes first"), number)])
 
     try:
         entries, last_comments = _split_entries(lines, first_number, indent_of(first_content))
@@ -1636,16 +1638,16 @@ def split_document(text: str) -> Document:
         anchors = set(regex(r"(?<![^\s\[{,])&([^\s,\[\]{}]+)").findall(block))
     body = text[closing.end() + 1 :]
     closing_line = text.count("\n", 0, closing.end()) + 1
-    return Document(body, entries, last_comments, closing_line, anchors, _doubtful_keys(entries, anchors))
+    return Document(body, entries, last_comments, closing_line, anchors, _unsupported_key_errors(entries, anchors))
 
 
-def _doubtful_keys(entries: Sequence[Entry], anchors: Collection[str]) -> list[ParseError]:
+def _unsupported_key_errors(entries: Sequence[Entry], anchors: Collection[str]) -> list[ParseError]:
     """List an error for each top-level key that uses unsupported YAML, such as an alias, a tag or `<<`."""
     diagnostics = Diagnostics(anchors)
     for entry in entries:
         key_line = entry.lines[0]
         if not key_line[0].isalnum() and key_line[0] not in "\"'":
-            key = _without_properties(key_line).partition(":")[0]
+            key = _strip_anchor_and_tag(key_line).partition(":")[0]
             diagnostics.check(key or ":", entry.line)
     return diagnostics.unsupported
 
@@ -1687,11 +1689,11 @@ def _split_entries(lines: list[str], first_number: int, margin: int) -> tuple[li
             line = line[min(margin, indent_of(line)) :]
         match = match_key_line(line)
         if not match and line[:1] != " ":
-            match = regex(CRAMPED_KEY_LINE).fullmatch(line)
+            match = regex(UNSPACED_KEY_LINE).fullmatch(line)
         if match:
-            comments = _not_blank(waiting) if waiting else []
+            comments = _non_blank_lines(waiting) if waiting else []
             entries.append(Entry(match[1], match[2] or "", number, line, comments))
-        elif not line.strip() or line[0] == "#" or not (entries or _is_content(line)):
+        elif not line.strip() or line[0] == "#" or not (entries or is_yaml_content(line)):
             waiting.append(line)
             continue
         elif entries and line[0] in " \t-]}":
@@ -1699,15 +1701,15 @@ def _split_entries(lines: list[str], first_number: int, margin: int) -> tuple[li
         else:
             raise ParseError("expected `key: value`; indent the line if it continues the one above", number)
         waiting = []
-    return entries, _not_blank(waiting)
+    return entries, _non_blank_lines(waiting)
 
 
-def _is_content(line: str) -> bool:
+def is_yaml_content(line: str) -> bool:
     """Say whether a line of YAML is neither blank nor a comment."""
     return line.lstrip()[:1] not in ("", "#")
 
 
-def _not_blank(lines: Iterable[str]) -> list[str]:
+def _non_blank_lines(lines: Iterable[str]) -> list[str]:
     """List the lines that hold more than white space."""
     return list(filter(str.strip, lines))
 
@@ -1726,7 +1728,7 @@ def _check_nesting(depth: int, line: int) -> None:
 def _plain_scalar(parts: Iterable[str]) -> str | None:
     """Join the lines of an unquoted YAML scalar into its text. Returns None if it is empty or spells null."""
     text = "\n".join(parts).strip("\n")
-    return None if text in YAML_NULLS else _fold(text)
+    return None if text in YAML_NULLS else _fold_lines(text)
 
 
 class YamlReader:
@@ -1737,11 +1739,11 @@ class YamlReader:
     """
 
     def __init__(self, diagnostics: Diagnostics, free_text: bool) -> None:
-        self.asides = diagnostics
+        self.diagnostics = diagnostics
         self.comments = diagnostics.comments
         self.free_text = free_text
 
-    def value(self, head: str, rest: list[Line], line: int, depth: int) -> object:
+    def parse_value(self, head: str, rest: list[Line], line: int, depth: int) -> object:
         """Parse a YAML value into text, None, a list or a dict.
 
         `head` is the text after the key or dash on line number `line`, and `rest` is the lines below it.
@@ -1754,53 +1756,53 @@ class YamlReader:
         if not rest and head[:1] == head[-1:] == '"' and head.count('"') == 2 and "\\" not in head:
             return head[1:-1]
 
-        head = _without_properties(head)
+        head = _strip_anchor_and_tag(head)
         if head.startswith("#"):
-            head = self._without_comment(head)
+            head = self._take_comment(head)
         if not head:
-            return self._value_below(rest, depth)
+            return self._parse_value_below(rest, depth)
         lines = [text for _, text in rest]
         if head[0] in "|>" and regex(r"[|>][+\-1-9]{0,2}(\s+#.*)?").fullmatch(head):
-            return self._block_scalar(self._without_comment(head), lines)
-        return self._inline([head, *lines], line, depth)
+            return self._parse_block_scalar(self._take_comment(head), lines)
+        return self._parse_inline([head, *lines], line, depth)
 
-    def _value_below(self, lines: list[Line], depth: int) -> object:
+    def _parse_value_below(self, lines: list[Line], depth: int) -> object:
         """Parse a value that starts on the lines below its key or dash. Returns None if they hold none."""
         for position, (number, text) in enumerate(lines):
-            if not _is_content(text):
-                self.comments += _not_blank([text.strip()])
+            if not is_yaml_content(text):
+                self.comments += _non_blank_lines([text.strip()])
             elif _is_list_item(text):
-                return self._block_list(lines[position:], depth)
+                return self._parse_block_list(lines[position:], depth)
             elif self._is_map(text):
-                return self._block_map(lines[position:], depth)
+                return self._parse_block_map(lines[position:], depth)
             elif text.lstrip()[0] in "&!|>":
-                return self.value(text, lines[position + 1 :], number, depth + 1)
+                return self.parse_value(text, lines[position + 1 :], number, depth + 1)
             else:
                 below = [later for _, later in lines[position + 1 :]]
-                return self._inline([text.strip(), *below], number, depth)
+                return self._parse_inline([text.strip(), *below], number, depth)
         return None
 
     def _is_map(self, text: str) -> bool:
         """Say whether a line starts a `key: value` mapping. In free text it never does."""
         return not self.free_text and bool(regex(KEY_LINE).fullmatch(text.strip()))
 
-    def _inline(self, lines: list[str], line: int, depth: int) -> object:
+    def _parse_inline(self, lines: list[str], line: int, depth: int) -> object:
         """Parse quoted text, `[a, b]`, `{a: b}` or a plain scalar, which may run over several lines."""
         if lines[0][0] in "\"'[{":
             source = "\n".join(lines)
-            value, end = FlowReader(source, line, self.asides).value(0, depth)
+            value, end = FlowReader(source, line, self.diagnostics).parse_value(0, depth)
             if end == len(source):
                 return value
             after = [part.strip() for part in source[end:].split("\n")]
-            if not any(map(_is_content, after)):
-                self.comments += _not_blank(after)
+            if not any(map(is_yaml_content, after)):
+                self.comments += _non_blank_lines(after)
                 return value
             if not self.free_text:  # in free text this is a title such as `[WIP] cache`
                 raise ParseError("text follows a closed value; put the whole value in quotes", line)
-        self.asides.check(lines[0], line)
-        return _plain_scalar(map(self._without_comment, lines))
+        self.diagnostics.check(lines[0], line)
+        return _plain_scalar(map(self._take_comment, lines))
 
-    def _without_comment(self, text: str) -> str:
+    def _take_comment(self, text: str) -> str:
         """Return a line trimmed and without its trailing comment, which is added to `comments`."""
         text = text.strip()
         if "#" not in text:
@@ -1811,32 +1813,32 @@ class YamlReader:
         self.comments.append(text[comment.start() :])
         return text[: comment.start()].rstrip()
 
-    def _block_scalar(self, style: str, lines: list[str]) -> str:
+    def _parse_block_scalar(self, style: str, lines: list[str]) -> str:
         """Return the text of a literal (`|`) or folded (`>`) block, without its indent.
 
         Comments that are indented less than the block are added to `comments`.
         """
         # The first line counts towards the margin even if it looks like a comment.
-        margins = [indent_of(line) for line in _not_blank(lines)[:1]]
-        margins += [indent_of(line) for line in lines if _is_content(line)]
+        margins = [indent_of(line) for line in _non_blank_lines(lines)[:1]]
+        margins += [indent_of(line) for line in lines if is_yaml_content(line)]
         margin = min(margins, default=0)
 
         kept = []
         has_ended = False
         for line in lines:
             is_outside = bool(line.strip()) and indent_of(line) < margin
-            has_ended = is_outside or (has_ended and not _is_content(line))
+            has_ended = is_outside or (has_ended and not is_yaml_content(line))
             if has_ended:
-                self.comments += _not_blank([line.strip()])
+                self.comments += _non_blank_lines([line.strip()])
             else:
                 kept.append(line[margin:])
 
         text = "\n".join(kept)
         if style[0] == ">":  # the line ends around an indented line stay
-            text = regex(r"(?m)^[^ \t\n].*(?:\n+[^ \t\n].*)*").sub(lambda run: _fold(run[0]), text)
+            text = regex(r"(?m)^[^ \t\n].*(?:\n+[^ \t\n].*)*").sub(lambda run: _fold_lines(run[0]), text)
         return text.strip("\n")
 
-    def _block_list(self, lines: list[Line], depth: int) -> list[object]:
+    def _parse_block_list(self, lines: list[Line], depth: int) -> list[object]:
         """Parse lines of `- item` into a list of values."""
         items: list[list[Line]] = []
         margin = indent_of(lines[0][1])
@@ -1855,12 +1857,12 @@ class YamlReader:
         for item in items:
             number, head = item[0]
             if self._is_map(head) or (_is_list_item(head) and head.strip() != "-"):
-                values.append(self.value("", item, number, depth + 1))
+                values.append(self.parse_value("", item, number, depth + 1))
             else:
-                values.append(self.value(head, item[1:], number, depth + 1))
+                values.append(self.parse_value(head, item[1:], number, depth + 1))
         return values
 
-    def _block_map(self, lines: list[Line], depth: int) -> Unchecked:
+    def _parse_block_map(self, lines: list[Line], depth: int) -> Unchecked:
         """Parse lines of `key: value` into a dict."""
         groups: list[tuple[re.Match[str], int, list[Line]]] = []  # a key's line, its number, and the lines below
         margin = indent_of(lines[0][1])
@@ -1876,8 +1878,8 @@ class YamlReader:
 
         values = {}
         for match, number, rest in groups:
-            self.asides.check(_without_properties(match[1]), number)
-            values[_key_from(match[1])] = self.value(match[2] or "", rest, number, depth + 1)
+            self.diagnostics.check(_strip_anchor_and_tag(match[1]), number)
+            values[_unquote_key(match[1])] = self.parse_value(match[2] or "", rest, number, depth + 1)
         return values
 
 
@@ -1892,9 +1894,9 @@ class FlowReader:
     def __init__(self, source: str, line: int, diagnostics: Diagnostics) -> None:
         self.source = source
         self.line = line
-        self.asides = diagnostics
+        self.diagnostics = diagnostics
 
-    def value(self, at: int, depth: int, is_key: bool = False) -> tuple[object, int]:
+    def parse_value(self, at: int, depth: int, is_key: bool = False) -> tuple[object, int]:
         """Parse the value that starts at offset `at`. Returns it, and the offset just after it.
 
         With `is_key`, unquoted text also ends at a colon.
@@ -1903,23 +1905,23 @@ class FlowReader:
         if self.source.startswith(("&", "!"), at):
             properties = regex(f"(?m){HARMLESS_PROPERTIES}").match(self.source, at)
             if properties:
-                at = self._skip(properties.end())
+                at = self._skip_blanks(properties.end())
 
         first = self.source[at : at + 1]
         if first == "[":
-            return self._list(at, depth)
+            return self._parse_list(at, depth)
         if first == "{":
-            return self._map(at, depth)
+            return self._parse_map(at, depth)
         if first in ("'", '"'):
-            return self._quoted(at)
+            return self._parse_quoted(at)
 
         stop = regex(r"[,\]}:]" if is_key else r"[,\]}]|\s#\s").search(self.source, at)
         end = stop.start() if stop else len(self.source)
         text = self.source[at:end]
-        self.asides.check(text, self.line)
+        self.diagnostics.check(text, self.line)
         return _plain_scalar(map(str.strip, text.split("\n"))), end
 
-    def _skip(self, at: int) -> int:
+    def _skip_blanks(self, at: int) -> int:
         """Return the first offset from `at` on that is past white space and comments, and record the comments."""
         while True:
             while self.source[at : at + 1].isspace():
@@ -1929,7 +1931,7 @@ class FlowReader:
             comment = regex(r"#(?!\w).*").match(self.source, at)
             if not comment:
                 return at
-            self.asides.comments.append(comment[0])
+            self.diagnostics.comments.append(comment[0])
             at = comment.end()
 
     def _next_item(self, at: int, closer: str) -> int:
@@ -1937,38 +1939,38 @@ class FlowReader:
 
         Raises ParseError if neither a comma nor that closing bracket follows.
         """
-        at = self._skip(at)
+        at = self._skip_blanks(at)
         if self.source.startswith(",", at):
-            return self._skip(at + 1)
+            return self._skip_blanks(at + 1)
         if not self.source.startswith(closer, at):
             raise ParseError(f"a bracket is not closed; add the missing {closer} or comma", self.line)
         return at
 
-    def _list(self, at: int, depth: int) -> tuple[list[object], int]:
+    def _parse_list(self, at: int, depth: int) -> tuple[list[object], int]:
         """Parse the `[a, b]` that starts at offset `at`. Returns the list, and the offset just after it."""
         items = []
-        at = self._skip(at + 1)
+        at = self._skip_blanks(at + 1)
         while not self.source.startswith("]", at):
-            item, at = self.value(at, depth + 1)
+            item, at = self.parse_value(at, depth + 1)
             items.append(item)
             at = self._next_item(at, "]")
         return items, at + 1
 
-    def _map(self, at: int, depth: int) -> tuple[Unchecked, int]:
+    def _parse_map(self, at: int, depth: int) -> tuple[Unchecked, int]:
         """Parse the `{a: b}` that starts at offset `at`. Returns the dict, and the offset just after it."""
         items = {}
-        at = self._skip(at + 1)
+        at = self._skip_blanks(at + 1)
         while not self.source.startswith("}", at):
-            key, at = self.value(at, depth + 1, is_key=True)
-            at = self._skip(at)
+            key, at = self.parse_value(at, depth + 1, is_key=True)
+            at = self._skip_blanks(at)
             value = None
             if self.source.startswith(":", at):
-                value, at = self.value(self._skip(at + 1), depth + 1)
+                value, at = self.parse_value(self._skip_blanks(at + 1), depth + 1)
             items[str(key)] = value
             at = self._next_item(at, "}")
         return items, at + 1
 
-    def _quoted(self, at: int) -> tuple[str, int]:
+    def _parse_quoted(self, at: int) -> tuple[str, int]:
         """Parse the quoted string that starts at offset `at`. Returns its text, and the offset just after it."""
         quote = self.source[at]
         pattern = r'(?s)"([^"\\]*(?:\\.[^"\\]*)*)"' if quote == '"' else r"'([^']*(?:''[^']*)*)'"
@@ -1980,13 +1982,13 @@ class FlowReader:
             text = "\n".join(part.strip(" \t") for part in text.split("\n"))
             if quote == '"':
                 text = text.replace("\\\n", "")
-            text = _fold(text)
+            text = _fold_lines(text)
         if quote == '"':
             return unescape(text), match.end()
         return text.replace("''", "'"), match.end()
 
 
-def _fold(text: str) -> str:
+def _fold_lines(text: str) -> str:
     """Fold lines as YAML does: a single line break becomes a space, and a run of them loses one."""
     if "\n" not in text:
         return text
@@ -2018,10 +2020,10 @@ def yaml_scalar(value: object) -> str:
     quoted = to_json(value)
     if quoted.isprintable():
         return quoted
-    return "".join(map(_escaped, quoted))
+    return "".join(map(_escape_unprintable, quoted))
 
 
-def _escaped(char: str) -> str:
+def _escape_unprintable(char: str) -> str:
     """Return a `\\uXXXX` escape for an unprintable character up to U+FFFF, and any other character as it is."""
     if char.isprintable() or char > "\uffff":
         return char
@@ -2115,7 +2117,7 @@ class Heading(NamedTuple):
 class Section(NamedTuple):
     """The lines of Markdown from `start` up to `end`, and the headings that they are under, outermost first."""
 
-    trail: tuple[str, ...]
+    heading_path: tuple[str, ...]
     start: int
     end: int
 
@@ -2173,7 +2175,7 @@ def sections_of(lines: Sequence[str], whole: Section, headings: Sequence[Heading
     sections = [whole._replace(end=headings[tops[0]].line)]
     for at, following in zip(tops, [*tops[1:], len(headings)]):
         end = headings[following].line if following < len(headings) else whole.end
-        part = Section((*whole.trail, headings[at].text), headings[at].line, end)
+        part = Section((*whole.heading_path, headings[at].text), headings[at].line, end)
         if sum(map(len, lines[part.start : end])) > longest:
             sections += sections_of(lines, part, headings[at + 1 : following], longest)
         else:
@@ -2187,7 +2189,7 @@ def has_text(lines: Sequence[str]) -> bool:
     return any(line.strip(" \t-=*_") for at, line in enumerate(lines) if at not in heading_lines)
 
 
-def with_text(lines: Sequence[str], sections: Iterable[Section]) -> list[Section]:
+def merge_empty_sections(lines: Sequence[str], sections: Iterable[Section]) -> list[Section]:
     """Merge each section that has only headings into the next one with text or, at the end, into the last one.
 
     Returns no sections if none has text.
@@ -2212,25 +2214,25 @@ def with_text(lines: Sequence[str], sections: Iterable[Section]) -> list[Section
 # ==================================================================================================
 # A value's score says how much it resembles a secret, whatever text is around it. From lowest to highest:
 
-NAME = 0  # a word, a name in code, a technical term, a path
-PHRASE = 1  # a passphrase: plum-otter-lantern
-CHOSEN = 2  # a password that a person chose: walnut42
-HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly just that
-HEX = 4  # any other long hexadecimal number
-GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
-TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or prefixed
-PREFIXED = 7  # both prefixed and of both cases, unlike a build label such as main_<commit>
-NEVER = 8  # a threshold that no value reaches
+SCORE_NAME = 0  # a word, a name in code, a technical term, a path
+SCORE_PHRASE = 1  # a passphrase: plum-otter-lantern
+SCORE_HUMAN_CHOSEN = 2  # a password that a person chose: walnut42
+SCORE_HASH = 3  # a UUID, SHA-1 or SHA-256, which is mostly just that
+SCORE_HEX = 4  # any other long hexadecimal number
+SCORE_GENERATED = 5  # random letters and digits, or a password with letters of both cases, digits and signs
+SCORE_TOKEN = 6  # the same in a form that ids and names seldom have: unbroken and of both cases, or prefixed
+SCORE_PREFIXED_TOKEN = 7  # both prefixed and of both cases, unlike a build label such as main_<commit>
+SCORE_UNREACHABLE = 8  # a threshold that no value reaches
 
 # The letters that commonly follow a, b, c and so on. Names are mostly made of these pairs, and random text is not.
-FOLLOWERS = (
+COMMON_NEXT_LETTERS = (
     "bcdefghiklmnprstuvwxyz abeilorsuy acehiklorstuy adegilmorsuy abcdefghiklmnopqrstuvwxy aefilortu aeghilnorsuy "
     "aeilmortuy abcdefgklmnoprstuvxz aeou aeilns abdefiklmopstuvy abceimopsuy acdefghiklnostuvy abcdefgiklmnoprstuvwxy "
     "aehiloprstu u abcdefghiklmnoprstuvwy acehiklmnopqstuwy acehilmorstuwy abcdefgilmnprst aeio aehilnors ceipt "
     "aceilmnopst aei"
 ).split()
-MOST_IN_WORDS = 0.5  # less than this share of a random value's characters reads as words
-JUDGED_CHARACTERS = 200  # only the start of a longer value is scored
+MAX_SHARE_IN_WORDS = 0.5  # less than this share of a random value's characters reads as words
+MAX_SCORED_CHARACTERS = 200  # only the start of a longer value is scored
 SHORTEST_RANDOM = 10
 SHORTEST_TOKEN = 14  # shorter names may look as random, such as STM32F407VGTx
 LONGEST_TOKEN = 59  # longer ones are mostly lines of Base64
@@ -2251,23 +2253,23 @@ ALGORITHM = rf"(?i)(?=.{{6,50}}$)(?=[a-z]+\d*[a-z_/-]{{3}})(?:{ALGORITHM_PART}|\
 PASSWORD_SIGN = r"[!@#$%^&*?]"
 # The scores of values that do not seem to be generated. The first pattern that matches at a value's start decides.
 WRITTEN_FORMS = (
-    (NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
-    (NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9]|{PASSWORD_SIGN}\w)"),  # sha256-based, crypto.Sha256
-    (GENERATED, r"[A-Z][a-z]{2,}[_+-]\d{2,3}[a-z]{4,}$"),  # joined as names seldom are: Otter-31harbour
+    (SCORE_NAME, r"[-+]|.*/|[\W\d]*$"),  # a flag, a path, a number
+    (SCORE_NAME, rf"(?:[\W_]*|[\w.]+\.)(?:{TERM})(?![A-Za-z0-9]|{PASSWORD_SIGN}\w)"),  # sha256-based, crypto.Sha256
+    (SCORE_GENERATED, r"[A-Z][a-z]{2,}[_+-]\d{2,3}[a-z]{4,}$"),  # joined as names seldom are: Otter-31harbour
     # Harbour-31, otter.Harbour31
-    (CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),
-    (CHOSEN, r"(?:[a-z]{3,}\.){2,}[a-z]{3,}\d\d+$"),  # plum.otter.lantern31
-    (PHRASE, r"(?:[a-z]{3,}\.){3,}[a-z]{3,}$"),  # plum.otter.lantern.harbour
-    (NAME, r".*\."),  # config.value2
-    (TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
-    (CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
-    (GENERATED, rf"(?=.{{8}})(?=.*\d)(?=.*[a-z])(?=.*[A-Z]).*{PASSWORD_SIGN}"),  # as a password policy asks
-    (GENERATED, r"(?=.{10})(?=.*[A-Z]).*[a-z][0135][a-z]{2}"),  # a digit for a letter, as in Upl0adPortal
+    (SCORE_HUMAN_CHOSEN, r"(?:[A-Za-z]{3,}\.|[a-z]+[_-])?[A-Z][a-z]{2,}[_+-]?\d\d+\w?$"),
+    (SCORE_HUMAN_CHOSEN, r"(?:[a-z]{3,}\.){2,}[a-z]{3,}\d\d+$"),  # plum.otter.lantern31
+    (SCORE_PHRASE, r"(?:[a-z]{3,}\.){3,}[a-z]{3,}$"),  # plum.otter.lantern.harbour
+    (SCORE_NAME, r".*\."),  # config.value2
+    (SCORE_TOKEN, r"(?=.{8})[A-Z][a-z]+\d{3,4}[!@#$%*]$"),  # a word, a year and a sign
+    (SCORE_HUMAN_CHOSEN, r"(?=\D*\d\D*$)\w+[#$][A-Za-z][\w$]*$"),  # it may be a member, as Order#total2
+    (SCORE_GENERATED, rf"(?=.{{8}})(?=.*\d)(?=.*[a-z])(?=.*[A-Z]).*{PASSWORD_SIGN}"),  # as a password policy asks
+    (SCORE_GENERATED, r"(?=.{10})(?=.*[A-Z]).*[a-z][0135][a-z]{2}"),  # a digit for a letter, as in Upl0adPortal
     # walnut42, otter#lantern
-    (CHOSEN, rf"(?=.*\d)(?:.*{PASSWORD_SIGN}|[\W_]*[A-Za-z0-9]+[\W_]*$)|.*\w[!#$%^&*]+\w"),
+    (SCORE_HUMAN_CHOSEN, rf"(?=.*\d)(?:.*{PASSWORD_SIGN}|[\W_]*[A-Za-z0-9]+[\W_]*$)|.*\w[!#$%^&*]+\w"),
     # MAX_SIZE_2, salted-and-hashed, plan-b-first
-    (NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),
-    (PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
+    (SCORE_NAME, r"[^a-z]*$|.*ed$|(?:.*[\W_])?[A-Za-z0-9](?:[\W_]|$)"),
+    (SCORE_PHRASE, r"[A-Za-z](?:.*\d|.*[\W_][A-Za-z]+[\W_]+[A-Za-z])"),  # plum-otter-lantern, plum-42
 )
 # The number of the group that matched tells the form, so no form may have a group of its own.
 ANY_FORM = "|".join(f"({pattern})" for _, pattern in WRITTEN_FORMS)
@@ -2322,45 +2324,47 @@ def _has_both_cases(text: str) -> bool:
 def _is_wordlike(letters: str) -> bool:
     """Say whether ASCII letters read as a word, because few of their adjacent pairs are rare in words."""
     letters = letters.lower()
-    rare_pairs = sum(second not in FOLLOWERS[ord(first) - ord("a")] for first, second in zip(letters, letters[1:]))
+    rare_pairs = sum(
+        second not in COMMON_NEXT_LETTERS[ord(first) - ord("a")] for first, second in zip(letters, letters[1:])
+    )
     return rare_pairs <= len(letters) // 5
 
 
-def _randomness(run: str) -> int:
-    """Score a run of characters by how random it is: `NAME`, `GENERATED` or `TOKEN`.
+def _randomness_score(run: str) -> int:
+    """Score a run of characters by how random it is: `SCORE_NAME`, `SCORE_GENERATED` or `SCORE_TOKEN`.
 
     Random text keeps switching between cases and digits, and little of it reads as words.
     """
     switches = len(regex(r"(?=[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9])").findall(run))
     if switches < 2:
-        return NAME
+        return SCORE_NAME
     words = regex(r"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}|[A-Z]{4,}(?![a-z])|To|Of|By|I[dns]").findall(run)
     in_words = sum(map(len, filter(_is_wordlike, words)))
-    if in_words >= sum(map(str.isalnum, run)) * MOST_IN_WORDS:
-        return NAME
+    if in_words >= sum(map(str.isalnum, run)) * MAX_SHARE_IN_WORDS:
+        return SCORE_NAME
     if switches > in_words:
-        return TOKEN
-    return GENERATED  # a few names get this score too, such as XmlJsonWriter
+        return SCORE_TOKEN
+    return SCORE_GENERATED  # a few names get this score too, such as XmlJsonWriter
 
 
-def _look_of_run(run: str) -> int:
+def _score_run(run: str) -> int:
     """Return the secret score of a run of characters: by its length if it is hexadecimal, else by its randomness."""
     digits = run.lower().removeprefix("0x")
     is_hex = not digits.strip("0123456789abcdef")
     if not is_hex:
-        return _randomness(run) if len(run) >= SHORTEST_RANDOM else NAME
+        return _randomness_score(run) if len(run) >= SHORTEST_RANDOM else SCORE_NAME
     if len(digits) < 20:  # a short commit hash, an address in memory
-        return NAME
-    return HASH if len(digits) in (40, 64) else HEX
+        return SCORE_NAME
+    return SCORE_HASH if len(digits) in (40, 64) else SCORE_HEX
 
 
-def _look_if_generated(value: str) -> int:
+def _score_as_generated(value: str) -> int:
     """Return the secret score of a value that a program seems to have made: a UUID, a hash or a token.
 
-    Any other value gets the lowest score, `NAME`.
+    Any other value gets the lowest score, `SCORE_NAME`.
     """
     if value.count("-") >= 4 and regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").search(value):
-        return HASH
+        return SCORE_HASH
 
     runs = regex(r"[A-Za-z0-9]+").findall(value)
     has_both_cases = _has_both_cases(value)
@@ -2369,26 +2373,26 @@ def _look_if_generated(value: str) -> int:
         parts.append("".join(runs))
     elif len(runs) > 1 and len(value) >= 12 and has_both_cases:  # random signs can split a password anywhere
         parts.append(value)
-    score = max(map(_look_of_run, parts), default=NAME)
+    score = max(map(_score_run, parts), default=SCORE_NAME)
 
     tail = runs[-1] if len(runs) > 1 else ""
     if len(tail) >= 20 and tail.isalpha() and not _is_wordlike(tail) and regex(SELF_NAMED_TOKEN).fullmatch(value):
-        score = GENERATED  # random letters of one case, which only such a prefix gives away
-    if score > NAME and regex(PREFIXED_TOKEN).fullmatch(value):
-        return PREFIXED if has_both_cases else TOKEN
+        score = SCORE_GENERATED  # random letters of one case, which only such a prefix gives away
+    if score > SCORE_NAME and regex(PREFIXED_TOKEN).fullmatch(value):
+        return SCORE_PREFIXED_TOKEN if has_both_cases else SCORE_TOKEN
     if SHORTEST_TOKEN <= len(value) <= LONGEST_TOKEN and has_both_cases and JOINING_SIGNS.isdisjoint(value):
         return score
-    return min(score, GENERATED)
+    return min(score, SCORE_GENERATED)
 
 
-def _look_if_written(value: str) -> int:
+def _score_as_written(value: str) -> int:
     """Return the secret score of a value that a person may have made up, by the first pattern that it fits.
 
-    The patterns are in `WRITTEN_FORMS`. A value that fits none gets the lowest score, `NAME`.
+    The patterns are in `WRITTEN_FORMS`. A value that fits none gets the lowest score, `SCORE_NAME`.
     """
     form = regex(ANY_FORM).match(value)
     if not form or not form.lastindex:
-        return NAME
+        return SCORE_NAME
     score, _ = WRITTEN_FORMS[form.lastindex - 1]
     return score
 
@@ -2397,9 +2401,9 @@ def _look_if_written(value: str) -> int:
 def secret_score(value: str) -> int:
     """Score how much a value by itself resembles a secret, from 0 for an ordinary name to 7 for a prefixed token."""
     if value.rpartition(".")[2] in FILE_ENDINGS:
-        return NAME
+        return SCORE_NAME
 
-    value = value[:JUDGED_CHARACTERS]
+    value = value[:MAX_SCORED_CHARACTERS]
     if value.startswith("**"):  # bold text, such as a label
         value = value.strip("*")
     if len(value) >= SHORTEST_TOKEN and not regex(r"[A-Za-z].*\d\d\*").fullmatch(value):
@@ -2407,30 +2411,30 @@ def secret_score(value: str) -> int:
     if "%" in value:
         value = regex(r"%(?:2[0-9A-F]|3[A-F]|5[BD])").sub("/", value)  # signs that a URL has percent-encoded
     if not regex(r"(?!.*\.[a-z]{1,5}$|.*/.*\.[a-z]+$)[!-~]{6,}").fullmatch(value):  # a file or a host is no secret
-        return NAME
+        return SCORE_NAME
 
-    score = NAME
+    score = SCORE_NAME
     if len(value) >= SHORTEST_RANDOM:
-        score = _look_if_generated(value)
-    if score == NAME:
-        score = _look_if_written(value)
+        score = _score_as_generated(value)
+    if score == SCORE_NAME:
+        score = _score_as_written(value)
 
-    if score == NAME or is_placeholder(value):
-        return NAME
+    if score == SCORE_NAME or is_placeholder(value):
+        return SCORE_NAME
     if regex(NAME_WITH_TERM).fullmatch(value) or regex(ALGORITHM).fullmatch(value):
-        return NAME
+        return SCORE_NAME
     return score
 
 
-def without_generated(text: str) -> str:
+def elide_random_words(text: str) -> str:
     """Replace each random-looking word with "…", whether or not a keyword is near it.
 
     This is for a title or an id that is made from text. Those are shown in every chat, so they take no risk.
     """
 
     def ellipsis_if_random(run: re.Match[str]) -> str:
-        """Return "…" if the matched word scores `HEX` or more as a secret, else the word."""
-        return "…" if secret_score(run[0].rstrip(".")) >= HEX else run[0]
+        """Return "…" if the matched word scores `SCORE_HEX` or more as a secret, else the word."""
+        return "…" if secret_score(run[0].rstrip(".")) >= SCORE_HEX else run[0]
 
     return regex(r"[!#-&*+\--9?-Z^_a-z]{8,}").sub(ellipsis_if_random, text)
 
@@ -2446,29 +2450,29 @@ def without_generated(text: str) -> str:
 #     the DB_PASS for staging is walnut42
 #     w   w  P    f   w       =  w
 
-PASSWORD = "P"  # password, passphrase, db_pass
-SURE_CREDENTIAL = "S"  # api key, access token, pwd
-CREDENTIAL = "C"  # secret, token: these may also be a cluster's object or a parser's word
-VAGUE = "V"  # key, session, salt: these have other meanings too
-PLAIN_KEY = "K"  # primary key, sort key: mostly the key of a table or a map
-PUBLIC_KEY = "U"  # public key, page token: its own value is no secret, but secrets may be near
-LOGIN = "L"  # user, admin, connect: credentials are often near
-PUBLIC_ID = "I"  # checksum, uuid: it says what the next value is, which is then no secret whatever its score
-SURE_ID = "D"  # id, hash: the same, even for a value with a provider's prefix later on its line
-PLACE = "A"  # commit, version, (fixed) in: a hash or a word with digits after it is just that
-CALL = "R"  # request, trace: the same, but their ids have prefixes, as tokens do
-PURPOSE = "f"  # for
-LINK = "="  # what stands between a name and its value: a colon, an equals sign, "is"
-CELL = "|"  # the border of a table's cell
-NEW_LINE = "\n"
-OPAQUE = "?"  # the filler below
-OTHER_WORD = "w"
-NO_ROLE = " "  # a position at which no word starts
+TAG_PASSWORD = "P"  # password, passphrase, db_pass
+TAG_SURE_CREDENTIAL = "S"  # api key, access token, pwd
+TAG_CREDENTIAL = "C"  # secret, token: these may also be a cluster's object or a parser's word
+TAG_AMBIGUOUS = "V"  # key, session, salt: these have other meanings too
+TAG_DATA_KEY = "K"  # primary key, sort key: mostly the key of a table or a map
+TAG_PUBLIC_KEY = "U"  # public key, page token: its own value is no secret, but secrets may be near
+TAG_LOGIN = "L"  # user, admin, connect: credentials are often near
+TAG_PUBLIC_ID = "I"  # checksum, uuid: it says what the next value is, which is then no secret whatever its score
+TAG_SURE_ID = "D"  # id, hash: the same, even for a value with a provider's prefix later on its line
+TAG_REFERENCE = "A"  # commit, version, (fixed) in: a hash or a word with digits after it is just that
+TAG_REQUEST = "R"  # request, trace: the same, but their ids have prefixes, as tokens do
+TAG_PURPOSE = "f"  # for
+TAG_ASSIGNMENT = "="  # what stands between a name and its value: a colon, an equals sign, "is"
+TAG_TABLE_CELL = "|"  # the border of a table's cell
+TAG_NEW_LINE = "\n"
+TAG_FILLER = "?"  # the filler below
+TAG_OTHER_WORD = "w"
+TAG_NONE = " "  # a position at which no word starts
 
 # Before a text is tagged, this filler replaces each generated value, which could spell a keyword only by chance,
 # and each redaction marker too. So redacting such a value changes little for its neighbours, and a second scan
 # seldom finds more.
-COVER = "\0" * 16
+VALUE_FILLER = "\0" * 16
 
 PASSWORD_ENDINGS = tuple(
     "password passwords passwd passphrase passcode passwort kennwort wachtwoord passe senha contraseña hasło lösenord "
@@ -2476,90 +2480,92 @@ PASSWORD_ENDINGS = tuple(
 )
 UNSPACED_PASSWORDS = ("密码", "密碼", "パスワード", "비밀번호")
 CREDENTIAL_ENDINGS = ("secret", "secrets", "token", "credential", "credentials")
-WORDS_BY_ROLE = {
-    SURE_CREDENTIAL: "pwd",
-    CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
-    VAGUE: "key keys keyfile jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session "
+WORDS_BY_TAG = {
+    TAG_SURE_CREDENTIAL: "pwd",
+    TAG_CREDENTIAL: "pass pw creds bearer authorization tokens pat dsn jeton",
+    TAG_AMBIGUOUS: "key keys keyfile jwk jwt auth seed totp otp encrypt cipher unseal sig signature cookie session "
     "sid hmac salt pepper identified license licence webhook clé clave chave schlüssel",
-    LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
+    TAG_LOGIN: "login logon signin user username admin root sudo account connect connection jdbc authenticate "
     "authentication code unlock vault pin",
-    PUBLIC_ID: "ids uuid guid fingerprint thumbprint hashed sha md digest checksum integrity etag nonce "
+    TAG_PUBLIC_ID: "ids uuid guid fingerprint thumbprint hashed sha md digest checksum integrity etag nonce "
     "certificate cert pod recipient deployment pub pk publickeytoken",
-    SURE_ID: "id hash cursor",
-    PLACE: "in at on of since from by commit rev revision head tag branch build version release image "
+    TAG_SURE_ID: "id hash cursor",
+    TAG_REFERENCE: "in at on of since from by commit rev revision head tag branch build version release image "
     "tenant project issue name",
-    CALL: "request trace",
-    LINK: ": = > ： is was s now set changed reset to be value data string byte bytes b n "
+    TAG_REQUEST: "request trace",
+    TAG_ASSIGNMENT: ": = > ： is was s now set changed reset to be value data string byte bytes b n "
     "ist est es é è lautet",  # and "is" in other languages
-    PURPOSE: "for",
-    CELL: "|",
-    OTHER_WORD: "},",  # the end of an object separates its last word from the next argument
-    OPAQUE: COVER,
+    TAG_PURPOSE: "for",
+    TAG_TABLE_CELL: "|",
+    TAG_OTHER_WORD: "},",  # the end of an object separates its last word from the next argument
+    TAG_FILLER: VALUE_FILLER,
 }
-PASS_OWNERS = "db user admin smtp root store keystore truststore wifi key require bind default become proxy mysql redis"
-KEY_OWNERS = (
+WORDS_BEFORE_PASS = (
+    "db user admin smtp root store keystore truststore wifi key require bind default become proxy mysql redis"
+)
+WORDS_BEFORE_KEY = (
     "api access account private secret signing encryption master license licence subscription client auth app hmac"
 )
-TOKEN_OWNERS = f"{KEY_OWNERS} bearer bot id refresh security session sas oauth jwt webhook shared consumer"
+WORDS_BEFORE_TOKEN = f"{WORDS_BEFORE_KEY} bearer bot id refresh security session sas oauth jwt webhook shared consumer"
 PUBLIC_KINDS = "public pub publishable site page cursor continuation idempotency cache"
 # The tags of two-word keywords, which may be written together or apart: `apikey`, `API key`, `api_key`.
-COMPOUNDS = {
+TAGS_BY_COMPOUND = {
     first + second: tag
     for tag, firsts, seconds in (
-        (PASSWORD, PASS_OWNERS, "pass pwd pw"),
-        (SURE_CREDENTIAL, KEY_OWNERS, "key"),
-        (SURE_CREDENTIAL, TOKEN_OWNERS, "token secret"),
-        (PUBLIC_KEY, PUBLIC_KINDS, "key keys token"),
-        (PLAIN_KEY, "primary foreign partition sort row object design hash recv", "key keys token"),
+        (TAG_PASSWORD, WORDS_BEFORE_PASS, "pass pwd pw"),
+        (TAG_SURE_CREDENTIAL, WORDS_BEFORE_KEY, "key"),
+        (TAG_SURE_CREDENTIAL, WORDS_BEFORE_TOKEN, "token secret"),
+        (TAG_PUBLIC_KEY, PUBLIC_KINDS, "key keys token"),
+        (TAG_DATA_KEY, "primary foreign partition sort row object design hash recv", "key keys token"),
     )
     for first in firsts.split()
     for second in seconds.split()
 }
-ROLES = {
-    **{word: tag for tag, words in WORDS_BY_ROLE.items() for word in words.split()},
-    **COMPOUNDS,
-    "\n": NEW_LINE,
+TAGS_BY_WORD = {
+    **{word: tag for tag, words in WORDS_BY_TAG.items() for word in words.split()},
+    **TAGS_BY_COMPOUND,
+    "\n": TAG_NEW_LINE,
 }
 # The words and signs that get a tag.
-SKETCHED = (
+TAGGED_PIECE = (
     r"([Pp]ublicKeyToken|[^\W\da-z_]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*"  # `dbPassword_RO` is three words
-    rf"|{COVER}|[\n:=>|：]|}},|```\w*)"
+    rf"|{VALUE_FILLER}|[\n:=>|：]|}},|```\w*)"
 )
 
 
 @functools.lru_cache(5000)
-def _role_of(word: str) -> str:
+def _tag_of_word(word: str) -> str:
     """Return the one-letter keyword tag of a lower-case word or sign."""
-    if word in ROLES:
-        return ROLES[word]
+    if word in TAGS_BY_WORD:
+        return TAGS_BY_WORD[word]
     if not word.isalpha():
-        return NO_ROLE
+        return TAG_NONE
     if word.endswith(PASSWORD_ENDINGS):
-        return PASSWORD
+        return TAG_PASSWORD
     if not word.isascii() and any(keyword in word for keyword in UNSPACED_PASSWORDS):
-        return PASSWORD
+        return TAG_PASSWORD
     if word.endswith(CREDENTIAL_ENDINGS):
-        return CREDENTIAL
-    return OTHER_WORD
+        return TAG_CREDENTIAL
+    return TAG_OTHER_WORD
 
 
 def keyword_tags(text: str) -> str:
     """Return a string as long as `text`, with each word's one-letter tag where it starts and spaces elsewhere."""
-    pieces = regex(SKETCHED).split(text)  # every second one is a word or a sign
+    pieces = regex(TAGGED_PIECE).split(text)  # every second one is a word or a sign
     words = list(map(str.lower, pieces[1::2]))
-    tags = [COMPOUNDS.get(before + word) or _role_of(word) for before, word in zip(["", *words], words)]
+    tags = [TAGS_BY_COMPOUND.get(before + word) or _tag_of_word(word) for before, word in zip(["", *words], words)]
     # Each tag is padded to the width of its word and the gap after it.
     widths = map(operator.add, map(len, pieces[1::2]), map(len, pieces[2::2]))
-    return NO_ROLE * len(pieces[0]) + "".join(map(str.ljust, tags, widths))
+    return TAG_NONE * len(pieces[0]) + "".join(map(str.ljust, tags, widths))
 
 
 @functools.lru_cache(1000)
-def roles_in(name: str) -> str:
+def compact_tags(name: str) -> str:
     """Return the one-letter keyword tags of the words in a name or phrase, in order and without spaces."""
-    return keyword_tags(name).replace(NO_ROLE, "")
+    return keyword_tags(name).replace(TAG_NONE, "")
 
 
-def speaks_of(wanted_tags: frozenset[str], value: str, value_tags: str) -> bool:
+def contains_keyword(wanted_tags: frozenset[str], value: str, value_tags: str) -> bool:
     """Say whether a value itself contains a keyword with one of `wanted_tags`, as `token2` or `Invalid key` does.
 
     A value that ends in two or more digits does not count, because `secret123` is a password.
@@ -2569,39 +2575,39 @@ def speaks_of(wanted_tags: frozenset[str], value: str, value_tags: str) -> bool:
 
 # Thresholds: how sure a keyword is, and how near it stands, decide the score that a value needs.
 
-REACH = 100  # how many characters away a keyword still counts
+KEYWORD_REACH = 100  # how many characters away a keyword still counts
 # The three distances between a keyword and a value, which index the rows of the table below.
-NAMED = 0  # `password: VALUE`, `password is VALUE`
-TOLD = 1  # `the password for staging is VALUE`
-NEAR = 2  # `the password for staging, VALUE`
+DISTANCE_ADJACENT = 0  # `password: VALUE`, `password is VALUE`
+DISTANCE_ASSIGNED = 1  # `the password for staging is VALUE`
+DISTANCE_NEARBY = 2  # `the password for staging, VALUE`
 # For each keyword's tag, the score that makes a value a secret at each distance.
-ENOUGH_LOOK = {
-    PASSWORD: (PHRASE, CHOSEN, CHOSEN),
-    SURE_CREDENTIAL: (CHOSEN, HASH, HEX),
-    CREDENTIAL: (CHOSEN, HASH, HEX),
-    VAGUE: (HASH, HEX, GENERATED),
-    PLAIN_KEY: (HASH, HEX, GENERATED),
-    PUBLIC_KEY: (HASH, HEX, GENERATED),
-    LOGIN: (GENERATED, GENERATED, GENERATED),
+ENOUGH_SCORE = {
+    TAG_PASSWORD: (SCORE_PHRASE, SCORE_HUMAN_CHOSEN, SCORE_HUMAN_CHOSEN),
+    TAG_SURE_CREDENTIAL: (SCORE_HUMAN_CHOSEN, SCORE_HASH, SCORE_HEX),
+    TAG_CREDENTIAL: (SCORE_HUMAN_CHOSEN, SCORE_HASH, SCORE_HEX),
+    TAG_AMBIGUOUS: (SCORE_HASH, SCORE_HEX, SCORE_GENERATED),
+    TAG_DATA_KEY: (SCORE_HASH, SCORE_HEX, SCORE_GENERATED),
+    TAG_PUBLIC_KEY: (SCORE_HASH, SCORE_HEX, SCORE_GENERATED),
+    TAG_LOGIN: (SCORE_GENERATED, SCORE_GENERATED, SCORE_GENERATED),
 }
-CUES = frozenset(ENOUGH_LOOK)
-NAMING_CUES = CUES - {LOGIN}  # each may be the name of a secret
-STRONG_CUES = frozenset([PASSWORD, SURE_CREDENTIAL, CREDENTIAL])
+KEYWORD_TAGS = frozenset(ENOUGH_SCORE)
+SECRET_NAME_TAGS = KEYWORD_TAGS - {TAG_LOGIN}  # each may be the name of a secret
+STRONG_KEYWORD_TAGS = frozenset([TAG_PASSWORD, TAG_SURE_CREDENTIAL, TAG_CREDENTIAL])
 # Right after a word with one of these tags, a value with a lower score is never a secret.
-LEAST_LOOK_AFTER = {
-    **dict.fromkeys([PUBLIC_ID, SURE_ID, PUBLIC_KEY], NEVER),
-    **dict.fromkeys([PLACE, CALL, PLAIN_KEY], GENERATED),
+LEAST_SCORE_AFTER = {
+    **dict.fromkeys([TAG_PUBLIC_ID, TAG_SURE_ID, TAG_PUBLIC_KEY], SCORE_UNREACHABLE),
+    **dict.fromkeys([TAG_REFERENCE, TAG_REQUEST, TAG_DATA_KEY], SCORE_GENERATED),
 }
 
 # The tags of `key for pod` or `key for the pod is`, whose last word says nothing about the value.
-CUE_WITH_PURPOSE = (
-    rf"[{PASSWORD}{SURE_CREDENTIAL}{CREDENTIAL}{VAGUE}]"  # the keyword
-    rf".?{PURPOSE}(?:.|.{{1,3}}{LINK})$"  # and what it is for
+KEYWORD_WITH_PURPOSE = (
+    rf"[{TAG_PASSWORD}{TAG_SURE_CREDENTIAL}{TAG_CREDENTIAL}{TAG_AMBIGUOUS}]"  # the keyword
+    rf".?{TAG_PURPOSE}(?:.|.{{1,3}}{TAG_ASSIGNMENT})$"  # and what it is for
 )
 # The tags of a label and then only generated values, beside the label or on the lines below it.
-LIST_SO_FAR = rf"(?s)(.*\w[{LINK}{CELL}]*)(?:[{OPAQUE}]+|\n+[{OPAQUE}][{OPAQUE}\n]*)"
+LIST_SO_FAR = rf"(?s)(.*\w[{TAG_ASSIGNMENT}{TAG_TABLE_CELL}]*)(?:[{TAG_FILLER}]+|\n+[{TAG_FILLER}][{TAG_FILLER}\n]*)"
 LABELLED_LIST = r"(?m)^(.{0,300}:)[ *]*\n\n?(?:[ \t]*(?:[-*|]|\d+\.).*\n?)+"
-TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*[|+][ :]*[-=][-=+:| \t]*\r?\n((?:[ \t>]*[|+].*\n?)+)"
+MARKDOWN_TABLE = r"(?m)^[ \t>]*\|(.*)\n[ \t>]*[|+][ :]*[-=][-=+:| \t]*\r?\n((?:[ \t>]*[|+].*\n?)+)"
 FLAG_WITH_VALUE = r" (?:-[A-Za-z][\s\\]{0,9}|/[A-Za-z]:)[^\s-]\S*"
 NAMED_AFTERWARDS = r"""["'`]? (?:as|is) (?:the|our|my|your|its) (?:(?!\. ).){1,40}"""  # `use VALUE as the password`
 
@@ -2611,37 +2617,37 @@ class Thresholds(NamedTuple):
 
     least: int  # a value with a lower score is no secret, whatever else is near
     enough: int  # this score makes it a secret, because of a keyword among those words
-    without_cue: int  # this score makes it a secret where no keyword at all is within reach
+    without_keyword: int  # this score makes it a secret where no keyword at all is within reach
 
 
-def _demands_of_line(tags: str) -> Thresholds:
+def _thresholds_of_line(tags: str) -> Thresholds:
     """Work out the score thresholds for a value from the keyword tags before it on one line.
 
     That is the value's own line or, if it has no word before the value, the last line that has one.
     """
-    lead = tags.rstrip(LINK + CELL + NEW_LINE)
-    line = lead.rpartition(NEW_LINE)[2]
+    lead = tags.rstrip(TAG_ASSIGNMENT + TAG_TABLE_CELL + TAG_NEW_LINE)
+    line = lead.rpartition(TAG_NEW_LINE)[2]
     nearest = lead[-1:]
-    is_assigned = bool(tags[len(lead) :].strip(NEW_LINE))
-    distance = TOLD if is_assigned else NEAR
+    is_assigned = bool(tags[len(lead) :].strip(TAG_NEW_LINE))
+    distance = DISTANCE_ASSIGNED if is_assigned else DISTANCE_NEARBY
 
-    enough = NEVER
-    for keyword, scores in ENOUGH_LOOK.items():
+    enough = SCORE_UNREACHABLE
+    for keyword, scores in ENOUGH_SCORE.items():
         if keyword == nearest:
-            enough = min(enough, scores[NAMED])
+            enough = min(enough, scores[DISTANCE_ADJACENT])
         elif keyword in line:
             enough = min(enough, scores[distance])
 
-    least = LEAST_LOOK_AFTER.get(nearest, NAME)
-    if least > NAME and regex(CUE_WITH_PURPOSE).search(line + LINK if is_assigned else line):
-        least = NAME
+    least = LEAST_SCORE_AFTER.get(nearest, SCORE_NAME)
+    if least > SCORE_NAME and regex(KEYWORD_WITH_PURPOSE).search(line + TAG_ASSIGNMENT if is_assigned else line):
+        least = SCORE_NAME
 
-    if SURE_ID in line or nearest == CALL:
-        without_keyword = NEVER
-    elif least > NAME or PUBLIC_ID in line:
-        without_keyword = PREFIXED
+    if TAG_SURE_ID in line or nearest == TAG_REQUEST:
+        without_keyword = SCORE_UNREACHABLE
+    elif least > SCORE_NAME or TAG_PUBLIC_ID in line:
+        without_keyword = SCORE_PREFIXED_TOKEN
     else:
-        without_keyword = TOKEN
+        without_keyword = SCORE_TOKEN
     return Thresholds(least, enough, without_keyword)
 
 
@@ -2651,16 +2657,16 @@ def thresholds_of(tags: str) -> Thresholds:
 
     A value that continues a list of generated values gets its thresholds from the list's label too.
     """
-    own = _demands_of_line(tags)
-    if OPAQUE not in tags[-3:]:
+    own = _thresholds_of_line(tags)
+    if TAG_FILLER not in tags[-3:]:
         return own
     listed = regex(LIST_SO_FAR).fullmatch(tags)
     if not listed:
         return own
 
     # A list's label applies to further generated values, but not to mere words.
-    label = _demands_of_line(listed[1])
-    enough_by_label = max(label.enough, HASH)
+    label = _thresholds_of_line(listed[1])
+    enough_by_label = max(label.enough, SCORE_HASH)
     return label._replace(enough=min(own.enough, enough_by_label))
 
 
@@ -2674,80 +2680,84 @@ class KeywordContext:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.sketch = keyword_tags(text)
+        self.tags = keyword_tags(text)
         # For each position, the lowest score that any keyword or flag within reach could accept as a secret's.
-        self.lowest_looks = bytearray([TOKEN]) * len(text)
-        for score, start, end in sorted(self._reaches(), reverse=True):
-            self.lowest_looks[start:end] = bytes([score]) * (end - start)
+        self.lowest_scores = bytearray([SCORE_TOKEN]) * len(text)
+        for score, start, end in sorted(self._lowered_stretches(), reverse=True):
+            self.lowest_scores[start:end] = bytes([score]) * (end - start)
 
-    def _reaches(self) -> Iterator[tuple[int, int, int]]:
+    def _lowered_stretches(self) -> Iterator[tuple[int, int, int]]:
         """Yield (lowest score, start, end) for each stretch of text in which a secret needs a lower score.
 
         Those are the stretch around each keyword, each list or table under one, and each flag with its value.
         """
-        keywords = [tag for tag in CUES if tag in self.sketch]
+        keywords = [tag for tag in KEYWORD_TAGS if tag in self.tags]
         for keyword in keywords:
-            for chain in regex(rf"(?s){keyword}(?:.{{0,{REACH}}}{keyword})*").finditer(self.sketch):
-                yield ENOUGH_LOOK[keyword][NAMED], max(chain.start() - REACH, 0), chain.end() + REACH
+            for chain in regex(rf"(?s){keyword}(?:.{{0,{KEYWORD_REACH}}}{keyword})*").finditer(self.tags):
+                yield (
+                    ENOUGH_SCORE[keyword][DISTANCE_ADJACENT],
+                    max(chain.start() - KEYWORD_REACH, 0),
+                    chain.end() + KEYWORD_REACH,
+                )
 
         if keywords:
-            for pattern in (LABELLED_LIST, TABLE):
+            for pattern in (LABELLED_LIST, MARKDOWN_TABLE):
                 for block in regex(pattern).finditer(self.text):
-                    label_tags = self.sketch[block.start() : block.end(1)]
-                    for keyword in NAMING_CUES.intersection(label_tags):
-                        yield ENOUGH_LOOK[keyword][NAMED], block.start(), block.end()
+                    label_tags = self.tags[block.start() : block.end(1)]
+                    for keyword in SECRET_NAME_TAGS.intersection(label_tags):
+                        yield ENOUGH_SCORE[keyword][DISTANCE_ADJACENT], block.start(), block.end()
 
         if may_have_flags(self.text):
             for flag in regex(FLAG_WITH_VALUE).finditer(self.text):
-                yield GENERATED, flag.start(), flag.end()
+                yield SCORE_GENERATED, flag.start(), flag.end()
 
     def is_secret(self, start: int, end: int, score: int) -> bool:
         """Say whether the value from `start` to `end`, which has this score, is a secret given its context."""
-        least, enough, without_keyword = thresholds_of(self._roles_before(start))
+        least, enough, without_keyword = thresholds_of(self._tags_before(start))
         if score < least:
             return False
         if score >= enough:
             return True
 
         named = regex(NAMED_AFTERWARDS).match(self.text, end)
-        if named and score >= thresholds_of(roles_in(named[0]) + LINK).enough:
+        if named and score >= thresholds_of(compact_tags(named[0]) + TAG_ASSIGNMENT).enough:
             return True
 
-        is_within_reach = self.lowest_looks[start] < TOKEN
-        needed = GENERATED if is_within_reach else without_keyword
-        return score >= needed and not self._is_amid_ids(start)
+        is_within_reach = self.lowest_scores[start] < SCORE_TOKEN
+        needed = SCORE_GENERATED if is_within_reach else without_keyword
+        return score >= needed and not self._is_in_url_or_path(start)
 
-    def _roles_before(self, start: int) -> str:
+    def _tags_before(self, start: int) -> str:
         """Return the keyword tags, without spaces, of the words within reach before `start`.
 
         In a URL they are those of the parameter's name alone. In a table, those of the column's heading come last.
         """
-        earliest = max(start - REACH, 0)
+        earliest = max(start - KEYWORD_REACH, 0)
         if self.text[start - 1] == "=":
             parameter = regex(r"[?&][\w-]{1,40}=\Z").search(self.text, earliest, start)
             if parameter:
                 earliest = parameter.start()
-        tags = self.sketch[earliest:start].replace(NO_ROLE, "")
-        if tags.endswith(CELL):
-            cell_start = self.sketch.rfind(CELL, earliest, start)
-            return tags + self._headings.get(cell_start, "") + LINK
+        tags = self.tags[earliest:start].replace(TAG_NONE, "")
+        if tags.endswith(TAG_TABLE_CELL):
+            cell_start = self.tags.rfind(TAG_TABLE_CELL, earliest, start)
+            return tags + self._column_tags.get(cell_start, "") + TAG_ASSIGNMENT
         return tags
 
     @functools.cached_property
-    def _headings(self) -> dict[int, str]:
+    def _column_tags(self) -> dict[int, str]:
         """The keyword tags of each table cell's column heading, by the position of the cell's opening `|`."""
         headings: dict[int, str] = {}
-        for table in regex(TABLE).finditer(self.text):
-            columns = list(map(roles_in, table[1].split("|")))
+        for table in regex(MARKDOWN_TABLE).finditer(self.text):
+            columns = list(map(compact_tags, table[1].split("|")))
             for row in regex(".+").finditer(self.text, *table.span(2)):
                 borders = regex(r"\|").finditer(self.text, *row.span())
                 cell_starts = map(re.Match.start, borders)
                 headings.update(zip(cell_starts, columns))
         return headings
 
-    def _is_amid_ids(self, start: int) -> bool:
+    def _is_in_url_or_path(self, start: int) -> bool:
         """Say whether `start` is inside a URL or a Windows path, where random-looking ids are usual."""
-        return bool(regex(r'(?:://|\?|:\\)[^\s"]*\Z').search(self.text, max(start - REACH, 0), start))
+        return bool(regex(r'(?:://|\?|:\\)[^\s"]*\Z').search(self.text, max(start - KEYWORD_REACH, 0), start))
 
 
 # If the first scan redacted only values that the filler replaces, the second scan has the same text to tag.
@@ -2758,7 +2768,9 @@ keyword_context_of = functools.lru_cache(1)(KeywordContext)
 
 if TYPE_CHECKING:
     Span = tuple[int, int]  # start and end
-    Value = tuple[Span, int, int]  # its span, the highest score it may have, and its start in the text with fillers
+    ScoredValue = tuple[
+        Span, int, int
+    ]  # its span, the highest score it may have, and its start in the text with fillers
 
 RUN_CHARACTER = r"[\w!#$%^*+/.~@&?-]"  # what secrets are made of
 RUN_START = (
@@ -2783,38 +2795,38 @@ BASE64_BLOCK = (
 REDACTION_MARKER = r"<redacted:[a-z0-9-]{1,24}>"
 RESOURCE_NAME = r"arn:(?<!\warn:)[\w:/.-]*"  # it says where a secret is
 VALUE_OR_REFERENCE = f"(?a){REDACTION_MARKER}|{RESOURCE_NAME}|{RUN_START}(?:{BASE64_BLOCK}|{RUN})"
-BLOCK_COVER = COVER * 8  # so long that a keyword after a block does not reach its start
-PUBLIC_PREFIXES = frozenset(f"{WORDS_BY_ROLE[PUBLIC_ID]} {WORDS_BY_ROLE[SURE_ID]} {PUBLIC_KINDS}".split())
+BLOCK_FILLER = VALUE_FILLER * 8  # so long that a keyword after a block does not reach its start
+PUBLIC_PREFIXES = frozenset(f"{WORDS_BY_TAG[TAG_PUBLIC_ID]} {WORDS_BY_TAG[TAG_SURE_ID]} {PUBLIC_KINDS}".split())
 
 
-def _highest_look(value: str) -> int:
+def _score_upper_bound(value: str) -> int:
     """Return a value's secret score, or a cheap upper estimate of it if the value is short and in lower case.
 
     Such a value only matters beside a keyword, so it is not scored until one is found.
     """
     if len(value) < SHORTEST_RANDOM and value.islower():
-        return CHOSEN
+        return SCORE_HUMAN_CHOSEN
     return secret_score(value)
 
 
-def _values_and_covered_text(text: str) -> tuple[list[Value], str]:
+def _extract_values(text: str) -> tuple[list[ScoredValue], str]:
     """Find the values that may be secrets. Returns them, and the text to search for keywords.
 
-    In that text the filler `COVER` replaces each generated value. It also replaces redaction markers and AWS
+    In that text the filler `VALUE_FILLER` replaces each generated value. It also replaces redaction markers and AWS
     resource names, which are not listed as values.
     """
     values, pieces = [], []
     copied = shortened_by = 0
     for match in regex(VALUE_OR_REFERENCE).finditer(text):
         group = match.lastgroup  # "run", "block", or None for a redaction marker or a resource's name
-        score = _highest_look(match[group]) if group == "run" else GENERATED
-        if score == NAME:
+        score = _score_upper_bound(match[group]) if group == "run" else SCORE_GENERATED
+        if score == SCORE_NAME:
             continue
         start, end = span = match.span(group or 0)
         if group:
             values.append((span, score, start - shortened_by))
-        if score >= HASH:
-            filler = BLOCK_COVER if group == "block" else COVER
+        if score >= SCORE_HASH:
+            filler = BLOCK_FILLER if group == "block" else VALUE_FILLER
             pieces += [text[copied:start], filler]
             copied = end
             shortened_by += end - start - len(filler)
@@ -2827,12 +2839,12 @@ def _has_public_prefix(value: str) -> bool:
     return bool(prefix and prefix[0] in PUBLIC_PREFIXES)
 
 
-def _has_telling_words(value: str, tags: str) -> bool:
+def _is_descriptive_name(value: str, tags: str) -> bool:
     """Say whether a value contains a keyword or an id word, and so is a name like `userId2` or `Auth0Provider`.
 
     `tags` are the keyword tags of the value's own words.
     """
-    return PUBLIC_ID in tags or SURE_ID in tags or speaks_of(CUES, value, tags)
+    return TAG_PUBLIC_ID in tags or TAG_SURE_ID in tags or contains_keyword(KEYWORD_TAGS, value, tags)
 
 
 @functools.lru_cache(1)
@@ -2841,23 +2853,23 @@ def secrets_by_score(text: str) -> Mapping[int, int]:
 
     Returns a map from each one's start in `text` to its end.
     """
-    values, text_with_fillers = _values_and_covered_text(text)
+    values, text_with_fillers = _extract_values(text)
     if not values:
         return {}
 
     context = keyword_context_of(text_with_fillers)
     secrets = []
     for span, score, start in values:
-        if score < context.lowest_looks[start]:
+        if score < context.lowest_scores[start]:
             continue
         value = text[span[0] : span[1]]
-        if score >= HASH:  # the context has the filler in this value's place
-            if context.is_secret(start, start + len(COVER), score) and not _has_public_prefix(value):
+        if score >= SCORE_HASH:  # the context has the filler in this value's place
+            if context.is_secret(start, start + len(VALUE_FILLER), score) and not _has_public_prefix(value):
                 secrets.append(span)
         else:
             end = start + len(value)
             is_secret = context.is_secret(start, end, secret_score(value))
-            if is_secret and not _has_telling_words(value, context.sketch[start:end]):
+            if is_secret and not _is_descriptive_name(value, context.tags[start:end]):
                 secrets.append(span)
     return dict(secrets)
 
@@ -2868,7 +2880,7 @@ def secrets_by_score(text: str) -> Mapping[int, int]:
 # A credential is found in one of three ways:
 #
 #   1. By its own shape, such as a provider's prefix: `SHAPE_RULES`.
-#   2. By its position in some syntax that takes a credential, whatever its score: `SLOT_RULES`.
+#   2. By its position in some syntax that takes a credential, whatever its score: `SYNTAX_RULES`.
 #   3. By its score and the keywords near it, in any syntax: `secrets_by_score`.
 #
 # A rule is (kind, hints, pattern, check). Its pattern is compiled and run only when the lower-cased
@@ -2911,39 +2923,39 @@ def _value_span(match: re.Match[str]) -> tuple[int, int]:
     return start, end
 
 
-def _value(match: re.Match[str]) -> str:
+def _matched_value(match: re.Match[str]) -> str:
     """Return the text of the value in a rule's match, without the name or syntax around it."""
     start, end = _value_span(match)
     return match.string[start:end]
 
 
-def _before(match: re.Match[str], length: int = 60) -> str:
+def _text_before(match: re.Match[str], length: int = 60) -> str:
     """Return up to `length` characters of the text before a match."""
     return match.string[max(0, match.start() - length) : match.start()]
 
 
-def _after(match: re.Match[str], length: int = 60) -> str:
+def _text_after(match: re.Match[str], length: int = 60) -> str:
     """Return up to `length` characters of the text after a match."""
     return match.string[match.end() : match.end() + length]
 
 
-def _is_no_name(match: re.Match[str]) -> bool:
+def _scores_as_password(match: re.Match[str]) -> bool:
     """Say whether the matched value scores at least as high as a password that a person chose, like walnut42."""
-    return secret_score(_value(match)) >= CHOSEN
+    return secret_score(_matched_value(match)) >= SCORE_HUMAN_CHOSEN
 
 
 def _has_digit(match: re.Match[str]) -> bool:
     """Say whether the matched value has a digit, or scores as a password or token without one."""
-    return any(map(str.isdigit, _value(match))) or _is_no_name(match)
+    return any(map(str.isdigit, _matched_value(match))) or _scores_as_password(match)
 
 
-def _starts_a_token(match: re.Match[str]) -> bool:
+def _is_real_token(match: re.Match[str]) -> bool:
     """Say whether a match with a short prefix such as `sk-` is really a token.
 
     Such prefixes also begin ordinary names and occur inside words.
     """
-    is_name = regex(r"(?:[a-z]+|\d{1,6})(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(_value(match)[3:])
-    previous = _before(match, 1)
+    is_name = regex(r"(?:[a-z]+|\d{1,6})(?:[_-](?:[a-z]+|v?\d{1,4}))+").fullmatch(_matched_value(match)[3:])
+    previous = _text_before(match, 1)
     is_inside_word = previous.isascii() and previous.isalnum()
     return not is_name and not is_inside_word
 
@@ -2990,7 +3002,7 @@ SHAPE_RULES: tuple[Rule, ...] = (
     ("docker-token", "dckr_", r"dckr_[po]at_[\w-]{20,}", None),
     ("doppler-token", "dp.", r"dp\.(?:pt|st|sa|ct)\.[\w.-]{30,}", None),
     ("dropbox-token", "sl.", r"sl\.(?:u\.)?[\w-]{100,}", None),
-    ("facebook-token", "eaa", r"EAA[A-Za-z0-9]{60,}", _starts_a_token),
+    ("facebook-token", "eaa", r"EAA[A-Za-z0-9]{60,}", _is_real_token),
     ("figma-token", "figd_", r"figd_[\w-]{30,}", None),
     ("fly-token", "fo1_ fm2_", r"f(?:o1|m2)_[\w+/=-]{40,}", None),
     ("github-token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_[A-Za-z0-9]{20,}", None),
@@ -3015,7 +3027,7 @@ SHAPE_RULES: tuple[Rule, ...] = (
     ("npm-token", "npm_", r"npm_[A-Za-z0-9]{30,}", None),
     ("nuget-key", "oy2", r"\boy2[a-z0-9]{43}\b", None),
     ("nvidia-key", "nvapi-", r"nvapi-[\w-]{40,}", None),
-    ("openai-key", "sk-", r"sk-[\w-]{20,}", _starts_a_token),
+    ("openai-key", "sk-", r"sk-[\w-]{20,}", _is_real_token),
     ("perplexity-key", "pplx-", r"pplx-[A-Za-z0-9]{40,}", None),
     ("pinecone-key", "pcsk_", r"pcsk_\w{40,}", None),
     ("planetscale-token", "pscale_", r"pscale_(?:tkn|pw|oauth)_[\w.=-]{30,}", None),
@@ -3050,7 +3062,7 @@ SHAPE_RULES: tuple[Rule, ...] = (
 
 PORTS = r"(?:[\d.]{7,15}:)?(?:\d{2,5}(?:-\d{2,5})?:)?\d{2,5}(?:-\d{2,5})?(?:/(?:tcp|udp))?"
 # Before `:name@host`, these words are a scheme or a label and not a user's name.
-NO_USERS = frozenset("mailto sip sips xmpp acct npm jsr pkg github serviceaccount group to from cc email".split())
+NOT_USER_NAMES = frozenset("mailto sip sips xmpp acct npm jsr pkg github serviceaccount group to from cc email".split())
 USUAL_ACCOUNTS = frozenset("root admin administrator user guest postgres mysql sa elastic pi".split())
 NESTED = r"\{[^{}]{0,300}\}"
 PARAMETER_LINE = r"""[ \t"']{1,40}(?i:type|description|noecho|hidden|m\w\wlength|allowed\w+|required)\b[^\n]{0,200}\n"""
@@ -3059,7 +3071,7 @@ DEFAULT_VALUE = rf"""["']?(?i:default(?:value)?)["']?[ \t]{{0,40}}[=:][ \t]{{0,9
 
 def _is_literal(match: re.Match[str]) -> bool:
     """Say whether the matched value is an actual value, and not a placeholder such as `$TOKEN` or `<password>`."""
-    return not is_placeholder(_value(match))
+    return not is_placeholder(_matched_value(match))
 
 
 def _is_argument(match: re.Match[str]) -> bool:
@@ -3069,7 +3081,7 @@ def _is_argument(match: re.Match[str]) -> bool:
     verb in `--password overrides it`.
     """
     is_verb = regex(r"[a-z]+[^s]s (?:the|an?|it|no|any)\b").match(match.string, _value_span(match)[0])
-    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_value(match))
+    return _is_literal(match) and not is_verb and not regex(r"[A-Z_]+|\d+:\d+|id=.*").fullmatch(_matched_value(match))
 
 
 def _is_programs_password(match: re.Match[str]) -> bool:
@@ -3086,23 +3098,28 @@ def _is_programs_password(match: re.Match[str]) -> bool:
         return False
 
     takes_password = regex(r"\Asshpass(?: -\w)* -p \Z| (?:-u|--user)|login").search(command)
-    may_be_port = ":" in _value(match) or (command.endswith("-p ") and not takes_password)
-    if may_be_port and regex(PORTS).fullmatch(_value(match)):
+    may_be_port = ":" in _matched_value(match) or (command.endswith("-p ") and not takes_password)
+    if may_be_port and regex(PORTS).fullmatch(_matched_value(match)):
         return False
 
     if len(command.split()) <= 3:
         return True
-    starts_command = _before(match, 1).strip() in ("", "`")
+    starts_command = _text_before(match, 1).strip() in ("", "`")
     if starts_command and regex(r"(?:mysql|mariadb|redis-cli|sqlcmd) ").match(command) and command.count(" -") > 1:
         return True
     names_user_or_host = bool(regex(r" --?[uUhHS]").search(command))
-    return names_user_or_host or _is_no_name(match)
+    return names_user_or_host or _scores_as_password(match)
 
 
 def _is_users_password(match: re.Match[str]) -> bool:
     """Say whether a match is `user:password@host`, unlike `mailto:a@b.org`, `npm:pkg@1.2` or `repo:branch@commit`."""
-    user, value, host = match[1].lower(), _value(match), _after(match)
-    if user in NO_USERS or user.isdigit() or not _is_literal(match) or value.lower() in ("password", "pass", "pwd"):
+    user, value, host = match[1].lower(), _matched_value(match), _text_after(match)
+    if (
+        user in NOT_USER_NAMES
+        or user.isdigit()
+        or not _is_literal(match)
+        or value.lower() in ("password", "pass", "pwd")
+    ):
         return False
     # A digest, a version, a commit or a package's type after the @ is no host.
     if regex(r"sha\d+:|latest\b|v?\d+(?:\.\w+){0,2}(?![\w.]*\w)|[0-9a-f]{7,40}\b|(?:jar|aar|zip|pom)\b").match(host):
@@ -3111,14 +3128,14 @@ def _is_users_password(match: re.Match[str]) -> bool:
     is_server = regex(r"localhost|[\d.]{7}|[\w.-]+:\d").match(host)
     if regex(r"[\w-]+\.\w").match(host):  # without a digit it may be a label and an email address
         return bool(is_server or _has_digit(match))
-    return bool(is_server or user in USUAL_ACCOUNTS or (len(value) >= 8 and secret_score(value) >= CHOSEN))
+    return bool(is_server or user in USUAL_ACCOUNTS or (len(value) >= 8 and secret_score(value) >= SCORE_HUMAN_CHOSEN))
 
 
 def _is_query_key(match: re.Match[str]) -> bool:
     """Say whether a matched URL parameter is an API key: a random value whose name or own prefix says so."""
-    name, value = match[1], _value(match)
+    name, value = match[1], _matched_value(match)
     is_named = regex(r"(?i)\w*api[_-]?key|app[_-]?(?:id|key)|auth|ak|k").fullmatch(name)
-    return secret_score(value) >= HASH and bool(is_named or regex(SELF_NAMED_TOKEN).fullmatch(value))
+    return secret_score(value) >= SCORE_HASH and bool(is_named or regex(SELF_NAMED_TOKEN).fullmatch(value))
 
 
 def _is_default_secret(match: re.Match[str]) -> bool:
@@ -3127,13 +3144,13 @@ def _is_default_secret(match: re.Match[str]) -> bool:
     It is if the name is surely a credential's, or if the name ends in a mere `token` or `secret` and the value
     scores as a password.
     """
-    is_random_token = roles_in(_name_of(match)).endswith(CREDENTIAL) and _is_no_name(match)
-    return _is_named(match) or is_random_token
+    is_random_token = compact_tags(_matched_name(match)).endswith(TAG_CREDENTIAL) and _scores_as_password(match)
+    return _is_named_secret(match) or is_random_token
 
 
-def _is_told(match: re.Match[str]) -> bool:
+def _is_stated_password(match: re.Match[str]) -> bool:
     """Say whether the value after words like `the password is` is a password, not prose, code or a placeholder."""
-    value = _value(match)
+    value = _matched_value(match)
     if match.lastgroup != "bare":
         return _is_literal(match) and not _is_code(value)
     is_prose = regex(
@@ -3141,7 +3158,7 @@ def _is_told(match: re.Match[str]) -> bool:
     ).fullmatch(value)
     if not _is_literal(match) or not value.isascii() or len(value) < 4:
         return False
-    return not is_prose or secret_score(value) >= PHRASE
+    return not is_prose or secret_score(value) >= SCORE_PHRASE
 
 
 def _is_header_value(match: re.Match[str]) -> bool:
@@ -3149,9 +3166,9 @@ def _is_header_value(match: re.Match[str]) -> bool:
     if not _is_literal(match):
         return False
     scheme = match[1]
-    if scheme and not _value(match).isalpha():
+    if scheme and not _matched_value(match).isalpha():
         return True
-    return _is_no_name(match)
+    return _scores_as_password(match)
 
 
 def _is_session_cookie(match: re.Match[str]) -> bool:
@@ -3161,10 +3178,10 @@ def _is_session_cookie(match: re.Match[str]) -> bool:
     if regex(r"(?i)sess|sid|auth|token").search(match[0]):
         return True
     values = regex(r"=([^;]*)").findall(match[0])
-    return max(map(secret_score, values)) > NAME
+    return max(map(secret_score, values)) > SCORE_NAME
 
 
-def _name_of(match: re.Match[str]) -> str:
+def _matched_name(match: re.Match[str]) -> str:
     """Return the whole name, such as DB_PASSWORD, that ends with the keyword in the match's first group."""
     text = match.string[max(match.start(1) - 40, 0) : match.end(1)]
     return text[len(text.rstrip(NAME_CHARACTERS)) :]
@@ -3177,57 +3194,57 @@ def _is_credentials_name(name: str) -> bool:
     A mere `token`, `secret` or `pass` counts only as a shell writes it, such as GH_TOKEN or `--token`.
     """
     in_shell = r"[^a-z]*(?<![A-Z])(?:SECRET|TOKEN)|[^a-z]+(?<![A-Z])PASS|--token"
-    return roles_in(name).endswith((PASSWORD, SURE_CREDENTIAL)) or bool(regex(in_shell).fullmatch(name))
+    return compact_tags(name).endswith((TAG_PASSWORD, TAG_SURE_CREDENTIAL)) or bool(regex(in_shell).fullmatch(name))
 
 
-def _is_named(match: re.Match[str]) -> bool:
+def _is_named_secret(match: re.Match[str]) -> bool:
     """Say whether the matched value is not a placeholder and follows a name that is surely a credential's.
 
     After a mere `secret` the value must be quoted, because a bare word there is the name of a secret.
     """
-    name = _name_of(match)
+    name = _matched_name(match)
     is_quoted_secret = match.lastgroup != "bare" and name.lower().removeprefix("set") == "secret"
-    is_long_key = name.endswith("_KEY") and roles_in(name)[-1] == VAGUE and len(_value(match)) >= 16
-    is_sure = _is_credentials_name(name) or is_quoted_secret or (is_long_key and _is_no_name(match))
+    is_long_key = name.endswith("_KEY") and compact_tags(name)[-1] == TAG_AMBIGUOUS and len(_matched_value(match)) >= 16
+    is_sure = _is_credentials_name(name) or is_quoted_secret or (is_long_key and _scores_as_password(match))
     return is_sure and _is_literal(match)
 
 
 @functools.lru_cache(1000)
-def _is_code(value: str, secret_threshold: int = GENERATED) -> bool:
+def _is_code(value: str, secret_threshold: int = SCORE_GENERATED) -> bool:
     """Say whether a value is source code rather than a secret: a call, a subscript, a type or an identifier.
 
     An identifier whose score reaches `secret_threshold` is not code, and nor is anything that scores as generated.
     """
     if regex(r"(?:[A-Za-z_][\w.:>-]*)?(?:[(\[{](?!.*[)\]}]\w)|(?<=\w)<[A-Z])").match(value):
-        return secret_score(value) < GENERATED
+        return secret_score(value) < SCORE_GENERATED
     is_compound = regex(r"[A-Za-z]+(?:(?:[._]|->|::)[A-Za-z]\w*)+|[A-Za-z][a-z]+(?:[A-Z][a-z]*)+").fullmatch(value)
-    if is_compound or speaks_of(NAMING_CUES, value, roles_in(value)):
+    if is_compound or contains_keyword(SECRET_NAME_TAGS, value, compact_tags(value)):
         return secret_score(value) < secret_threshold
     return False
 
 
-def _is_label(value: str) -> bool:
+def _is_display_text(value: str) -> bool:
     """Say whether quoted text is a message for the screen, or code between two strings, rather than a secret.
 
     An example of the second is the middle of `"password: ", name, "ok"`.
     """
-    keywords = NAMING_CUES if value[0].isupper() else STRONG_CUES
-    if " " in value and speaks_of(keywords, value, roles_in(value)):
+    keywords = SECRET_NAME_TAGS if value[0].isupper() else STRONG_KEYWORD_TAGS
+    if " " in value and contains_keyword(keywords, value, compact_tags(value)):
         return True
     return bool(regex(r"\s*[,:+)\]]|[A-Z].* .*[?:…]$").match(value))
 
 
-def _is_assigned(match: re.Match[str]) -> bool:
+def _is_assigned_secret(match: re.Match[str]) -> bool:
     """Say whether a matched `name = value` or `name: value` sets a credential to an actual secret.
 
     In code or in a sentence, a word after such a name is no secret.
     """
-    keyword, sign, value = match[1], match[2], _value(match)
+    keyword, sign, value = match[1], match[2], _matched_value(match)
     is_count = value.isdigit() and keyword == "TOKEN"
-    if not _is_named(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
+    if not _is_named_secret(match) or is_count or regex(r"[A-Z]+(?:_[A-Z0-9]+)+").fullmatch(value):
         return False
     if match.lastgroup not in ("bare", "ticked"):
-        return not _is_label(value)
+        return not _is_display_text(value)
 
     # `name=value` is as in a shell, where a variable would have a $. So only a call or a member is code.
     rest = match.string[_value_span(match)[1] : match.end() + 20]
@@ -3236,24 +3253,24 @@ def _is_assigned(match: re.Match[str]) -> bool:
         return not regex(code_pattern).match(value)
 
     is_numbered_password = keyword.lower().startswith("pass") and value[-1].isdigit()  # as `MyPassword1`
-    if _is_code(value, PHRASE if is_numbered_password else GENERATED):
+    if _is_code(value, SCORE_PHRASE if is_numbered_password else SCORE_GENERATED):
         return False
-    if _is_no_name(match):
+    if _scores_as_password(match):
         return True
 
     # A plain word counts only if it ends the line, and the line is not a statement in code.
-    if "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_before(match, 40)):
+    if "=" in sign and regex(r"(?:self\.|this\.|[\w,] )\w*$").search(_text_before(match, 40)):
         return False
     return bool(regex(r"[ \t\r]*(?:\n|$| #)").match(rest))
 
 
-def _is_flags_value(match: re.Match[str]) -> bool:
+def _is_secret_flag(match: re.Match[str]) -> bool:
     """Say whether a match is a credential's flag, such as `--password`, followed by an actual argument."""
-    return _is_named(match) and _is_argument(match)
+    return _is_named_secret(match) and _is_argument(match)
 
 
 # fmt: off
-SLOT_RULES: tuple[Rule, ...] = (
+SYNTAX_RULES: tuple[Rule, ...] = (
     # Beside a user's name.
     ("url-password", "://",
         r"""://[^\s/:@"'<\[]{0,200}:(?!(?:\d+|<\w+>)[/?#])(?P<v>[^\s"]{1,200}?)@(?!sha\d+:)"""
@@ -3274,7 +3291,7 @@ SLOT_RULES: tuple[Rule, ...] = (
         rf"|(?:role|user) \S{{1,64}}(?: with)? password) (?:{QUOTED})",
         _is_literal),
     ("password", "pass pin", r"(?i)\b(?:pass(?:word|phrase|code)|pin)(?: (?:for|of|to|on)(?: \S{1,40}){1,4}?)? "
-        r"(?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? " + VALUE, _is_told),
+        r"(?:(?:is |was )?(?:set|changed|reset) to|is|was)(?: now)?:? " + VALUE, _is_stated_password),
     # In HTTP.
     ("url-signature", "sig= signature= credential= token= key= code=", r"(?i)[?&;](?:[\w-]{0,20}signature|sig|"
         r"x-(?:amz|goog)-credential|token|key|code)=(?!(?-i:[A-Z]+(?:_|-\d+\b)))"
@@ -3289,9 +3306,9 @@ SLOT_RULES: tuple[Rule, ...] = (
     # After a credential's name: as a setting, a flag, an argument, half of a pair or an element.
     ("secret", NAME_HINTS, rf"""{NAME_END}(?:\\?["']\]?|\*\*|`)?([ \t]{{0,40}}(?::[=-]|=>|=|:(?!:)|：)(?:\*\*)?"""
         rf"(?:[ \t]*[|>]-?\n)?[ \t]{{0,40}})(?:(?:str|string) = )?(?:(?:[brN]|\"\"|'')(?=[\"']))?{VALUE}",
-        _is_assigned),
+        _is_assigned_secret),
     ("secret", "-pass -secret -token -key -api -storepass", rf"(?<![\w-])--?[a-z-]{{0,30}}{NAME_END} {VALUE}",
-        _is_flags_value),
+        _is_secret_flag),
     # The default of a variable or parameter of that name, as Terraform and CloudFormation declare one.
     ("secret", "default", rf"""variable "?[\w-]{{0,60}}?{NAME_END}"? ?\{{(?:[^{{}}]|{NESTED}){{0,600}}?\s"""
         + DEFAULT_VALUE, _is_default_secret),
@@ -3299,37 +3316,37 @@ SLOT_RULES: tuple[Rule, ...] = (
         _is_default_secret),
     # A call is known by its end: a quote and a bracket.
     ("secret", "\") ')", rf"""(?i)(?:\.|(?:define|put|env|fetch|[gs]et\w{{0,8}})\(["'])[\w.]{{0,40}}?{NAME_END}"""
-        rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named),
+        rf"""(?:(?<!getpass)\(|["'], ?)(?:{QUOTED})\)""", _is_named_secret),
     ("secret", "value", rf"""{NAME_END}["']?(?:</name>|,)?\s{{1,40}}["'<]?(?i:value)["']?(?:[ ]?[=:][ ]?["']?|>)"""
-        r"""(?P<v>[^\s"'<]{1,4000})""", _is_named),
+        r"""(?P<v>[^\s"'<]{1,4000})""", _is_named_secret),
     ("secret", "</", rf"<(?!redacted:)[\w:.-]{{0,40}}{NAME_END}(?: [^<>\n]{{0,200}})?>\s{{0,40}}"
-        r"(?:<!\[CDATA\[)?(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named),
+        r"(?:<!\[CDATA\[)?(?P<v>[^<>\n]{1,4000}?)(?:\]\]>)?\s{0,40}</", _is_named_secret),
 )
 # fmt: on
 
 
 def _is_secret_by_its_name(match: re.Match[str]) -> bool:
     """Say whether the matched value is assigned to a credential's name and also scores as a secret there."""
-    name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_before(match, 70))
-    if not name or thresholds_of(roles_in(name[0])).enough > HASH:
+    name = regex(r"""[\w.-]{2,60}["'\]*`]{0,3} ?(?::=|=>|=|:)[ *"'`]{0,4}$""").search(_text_before(match, 70))
+    if not name or thresholds_of(compact_tags(name[0])).enough > SCORE_HASH:
         return False
-    return _is_no_name(match) and match.start("run") in secrets_by_score(match.string)
+    return _scores_as_password(match) and match.start("run") in secrets_by_score(match.string)
 
 
-def _when_no_name(check: Check | None) -> Check:
+def _require_password_score(check: Check | None) -> Check:
     """Return a stricter version of a rule's check, which also needs the value to score as a password or higher."""
-    return lambda match: _is_no_name(match) and (check is None or check(match))
+    return lambda match: _scores_as_password(match) and (check is None or check(match))
 
 
 CREDENTIAL_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,
-    *SLOT_RULES,
+    *SYNTAX_RULES,
     ("secret", "", lambda text: secrets_by_score(text).items(), None),
 )
 # Scrubbing a file cannot be undone, so it uses only these rules. Whatever else the others find is masked in output.
 SURE_RULES: tuple[Rule, ...] = (
     *SHAPE_RULES,
-    *((kind, hints, pattern, _when_no_name(check)) for kind, hints, pattern, check in SLOT_RULES),
+    *((kind, hints, pattern, _require_password_score(check)) for kind, hints, pattern, check in SYNTAX_RULES),
     ("secret", f"{NAME_HINTS} credential", RUN_START + RUN, _is_secret_by_its_name),
 )
 
@@ -3342,7 +3359,7 @@ SURE_RULES: tuple[Rule, ...] = (
 ADDRESS_KINDS = ("email", "private-ip", "internal-host")
 # These are the same for everyone, so they identify nobody: whole ranges, and the default addresses of emulators,
 # Docker and Kubernetes.
-PUBLIC_NUMBERS = frozenset(
+WELL_KNOWN_IPS = frozenset(
     "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 10.0.2.2 10.0.2.3 10.0.2.15 172.17.0.1 172.17.0.0/16 10.96.0.1 "
     "10.96.0.10 10.96.0.0/12 10.244.0.0/16 192.168.49.2".split()
 )
@@ -3382,22 +3399,22 @@ CODE_OBJECTS = frozenset(
 )
 
 
-def _is_address(match: re.Match[str]) -> bool:
+def _is_ipv4_address(match: re.Match[str]) -> bool:
     """Say whether four matched numbers are an IPv4 address: each is under 256, and no label like "version" precedes."""
-    is_version = regex(VERSION_LABEL).search(_before(match, 20).lower())
+    is_version = regex(VERSION_LABEL).search(_text_before(match, 20).lower())
     return max(map(int, match[0].split("."))) < 256 and not is_version
 
 
 def _is_used_as_host(match: re.Match[str]) -> bool:
     """Say whether the text around a match treats it as a host: with a port, a path, or a word such as "ssh"."""
-    has_port_or_path = regex(r"[:/][\w/~]").match(_after(match))
-    is_after_sign = regex(r"(?://|@|\b(?:at|on|via) `?)$").search(_before(match, 8))
+    has_port_or_path = regex(r"[:/][\w/~]").match(_text_after(match))
+    is_after_sign = regex(r"(?://|@|\b(?:at|on|via) `?)$").search(_text_before(match, 8))
     return bool(has_port_or_path or is_after_sign or regex(HOST_WORDS).search(_line_around(match)))
 
 
 def _line_around(match: re.Match[str]) -> str:
     """Return the line of a match, up to 80 characters on each side, with " # " in place of the match."""
-    return _before(match, 80).rpartition("\n")[2].rstrip() + " # " + _after(match, 80).partition("\n")[0]
+    return _text_before(match, 80).rpartition("\n")[2].rstrip() + " # " + _text_after(match, 80).partition("\n")[0]
 
 
 def _is_version(match: re.Match[str]) -> bool:
@@ -3409,8 +3426,8 @@ def _is_version(match: re.Match[str]) -> bool:
     if major != "10":
         return False
 
-    before = _before(match, 80)
-    version_words = regex(AFTER_VERSION).match(_after(match))
+    before = _text_before(match, 80)
+    version_words = regex(AFTER_VERSION).match(_text_after(match))
     if not version_words and before.rstrip(" `*")[-1:].isalpha():
         with_start = f"{before}{major}.{minor}."
         version_words = regex(PRODUCT_WITH_VERSION).search(with_start) or regex(BEFORE_VERSION).search(before)
@@ -3419,12 +3436,12 @@ def _is_version(match: re.Match[str]) -> bool:
 
 def _is_private_ip(match: re.Match[str]) -> bool:
     """Say whether a match in a private IPv4 range is someone's address, not a well-known default or a version."""
-    if match[0] in PUBLIC_NUMBERS:
+    if match[0] in WELL_KNOWN_IPS:
         return False
     prefix_length = regex(r"/\d+").match(match.string, match.end())
-    if prefix_length and match[0] + prefix_length[0] in PUBLIC_NUMBERS:
+    if prefix_length and match[0] + prefix_length[0] in WELL_KNOWN_IPS:
         return False
-    return _is_address(match) and not _is_version(match)
+    return _is_ipv4_address(match) and not _is_version(match)
 
 
 def _is_internal_host(match: re.Match[str]) -> bool:
@@ -3439,7 +3456,7 @@ def _is_internal_host(match: re.Match[str]) -> bool:
         return False
     if regex(PUBLIC_HOST).fullmatch(match[0].lower()):
         return False
-    if _before(match, 12).endswith(("//", "@")):
+    if _text_before(match, 12).endswith(("//", "@")):
         return True
     return not _is_dotted_name_in_code(match, labels)
 
@@ -3449,11 +3466,11 @@ def _is_dotted_name_in_code(match: re.Match[str], labels: list[str]) -> bool:
 
     `labels` are the parts between its dots, in lower case.
     """
-    if regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(_before(match, 12)):
+    if regex(r"(?:\b(?:import|package|return|if|if not) \(?|[/\\!])$").search(_text_before(match, 12)):
         return True
-    if regex(r"\(|`? (?:import|package|module|namespace|flag|property|field)\b").match(_after(match)):
+    if regex(r"\(|`? (?:import|package|module|namespace|flag|property|field)\b").match(_text_after(match)):
         return True
-    if labels[-1] == "internal" and regex(BEFORE_PACKAGE).search(_before(match)) and not _is_used_as_host(match):
+    if labels[-1] == "internal" and regex(BEFORE_PACKAGE).search(_text_before(match)) and not _is_used_as_host(match):
         return True
     if labels[0] in PACKAGE_ROOTS or "settings" in labels or regex(r"\.[A-Z][a-z]|[a-z][A-Z]|file\.").search(match[0]):
         return True
@@ -3468,12 +3485,12 @@ def _is_email(match: re.Match[str]) -> bool:
     if ending in FILE_ENDINGS or is_matrix_product or regex(SSH_ALGORITHM).fullmatch(match[0]):
         return False
 
-    before = _before(match, 300)
+    before = _text_before(match, 300)
     if "://" in before and regex(r"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)$").search(before):  # a URL's user and host
         return False
     if ending in PRIVATE_ZONES and regex(r"\b(?:ssh|sftp|mosh) (?:-\S+ (?:\S+ )?)*$").search(before[-70:]):
         return False
-    if regex(r"\(|:[\w~/]").match(_after(match)):  # a call, or a remote path as git and scp write it
+    if regex(r"\(|:[\w~/]").match(_text_after(match)):  # a call, or a remote path as git and scp write it
         return False
     return not regex(r"v?\d+\.\d+\.").match(domain)  # package@1.2.x has a version for a domain
 
@@ -3497,7 +3514,7 @@ ADDRESS_RULES: tuple[Rule, ...] = (
 SECRET_RULES = CREDENTIAL_RULES + ADDRESS_RULES
 
 
-def is_listed(address: str, entries: Iterable[str]) -> bool:
+def is_address_listed(address: str, entries: Iterable[str]) -> bool:
     """Say whether an address matches any of these `keepAddresses` entries, which are globs or IP ranges.
 
     Only a pattern with @ matches an email address.
@@ -3536,7 +3553,7 @@ def as_address_pattern(entry: object) -> str:
 # Personal data that `export` removes as well.
 
 
-def _is_card(match: re.Match[str]) -> bool:
+def _is_payment_card(match: re.Match[str]) -> bool:
     """Say whether a match is a payment card number: a known issuer, a valid checksum, and no label like "order"."""
     digits = regex(r"\D").sub("", match[0])
     issuers = r"4\d{15}|4\d{12}|(?:5[1-5]|2[2-7]|35|6[025])\d{14}|3[47]\d{13}|3[068]\d{12}"
@@ -3550,15 +3567,15 @@ def _is_not_reference(match: re.Match[str]) -> bool:
     label = (
         r"(?i)\b(?:order|invoice|ticket|tracking|build|version|serial|sku|isbn|ref|id)\W{0,3}(?:no|number|id)?\W{0,3}$"
     )
-    return not regex(label).search(_before(match, 24))
+    return not regex(label).search(_text_before(match, 24))
 
 
 def _is_phone(match: re.Match[str]) -> bool:
     """Say whether matched digits are a phone number, and not a quantity, a date or a labelled reference number."""
-    value = _value(match)
-    is_labelled = regex(r"(?i)phone|tel|mobile|fax|ring|reach|contact").search(_before(match, 30) + match[0])
+    value = _matched_value(match)
+    is_labelled = regex(r"(?i)phone|tel|mobile|fax|ring|reach|contact").search(_text_before(match, 30) + match[0])
     is_quantity = (value.lstrip("+").isdigit() and len(value) < 10) or regex(r"\d{3} \d{3} \d{4}").fullmatch(value)
-    if is_quantity and not is_labelled and "call " not in _before(match, 9):
+    if is_quantity and not is_labelled and "call " not in _text_before(match, 9):
         return False
     if parse_time(value[:10].replace(" ", "-")):
         return False
@@ -3569,18 +3586,18 @@ def _is_public_ip(match: re.Match[str]) -> bool:
     """Say whether four matched numbers are an IPv4 address, not a version, a netmask, loopback or 10.x.x.x."""
     parts = match[0].split(".")
     could_be_version = all(len(part) == 1 for part in parts) and len(set(parts)) > 2
-    if could_be_version and not regex(r"(?i)\b(?:ip|address|host|server|at)\b").search(_before(match, 20)):
+    if could_be_version and not regex(r"(?i)\b(?:ip|address|host|server|at)\b").search(_text_before(match, 20)):
         return False
-    if regex(r"[A-Za-z]/$").search(_before(match, 2)):  # Chrome/120.0.0.0
+    if regex(r"[A-Za-z]/$").search(_text_before(match, 2)):  # Chrome/120.0.0.0
         return False
-    return _is_address(match) and parts[0] not in ("0", "10", "127", "255")
+    return _is_ipv4_address(match) and parts[0] not in ("0", "10", "127", "255")
 
 
 # fmt: off
 PERSONAL_RULES: tuple[Rule, ...] = (
     ("email", "@", EMAIL, lambda match: _is_email(match) and not match[0].startswith("git@")),
     ("card", "", r"(?<![\w.-])(?:\d{13,16}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})(?![\w-]|\.\d)",
-        _is_card),
+        _is_payment_card),
     ("ssn", "-", r"(?<![\w-])(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}(?![\w-])", _is_not_reference),
     ("phone", "+", r"(?<![\w+.:])\+[1-9](?:[ .()-]{0,2}\d){7,14}(?!\w)", _is_phone),
     ("phone", "", r"(?<![\w.-])(?:1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([ .-])\d{3}\1)\d{4}(?![\w-]|\.\d)", _is_phone),
@@ -3597,7 +3614,7 @@ PERSONAL_RULES: tuple[Rule, ...] = (
 # ==================================================================================================
 
 
-REMEMBERED_SCANS = 200
+CACHED_SCANS = 200
 
 
 class Finding(NamedTuple):
@@ -3615,7 +3632,7 @@ class Redactor:
         """Use these rules. `is_kept` says which addresses to leave as they are; it is asked about nothing else."""
         self.rules = rules
         self.is_kept = is_kept
-        self.find = functools.lru_cache(REMEMBERED_SCANS)(self._find)  # one write meets the same text several times
+        self.find = functools.lru_cache(CACHED_SCANS)(self._find)  # one write meets the same text several times
 
     def __call__(self, text: str, counts: RedactionCounts | None = None) -> str:
         """Return the text with each value that a rule finds redacted, and add them to `counts` by kind."""
@@ -3624,7 +3641,7 @@ class Redactor:
             findings = self.find(text)
             if not findings:
                 return text
-            text = _replaced(text, findings)
+            text = _replace_findings(text, findings)
             if counts is not None:
                 for finding in findings:
                     counts[finding.kind] = counts.get(finding.kind, 0) + 1
@@ -3675,8 +3692,8 @@ class Redactor:
         except ParseError:
             file = RawText(data.decode("latin-1"), "latin-1")
         text = self(file.text, counts)
-        with_unix_lines = self(unix_lines(text), counts)
-        if with_unix_lines != unix_lines(text):  # a value that only shows across a line end
+        with_unix_lines = self(to_unix_newlines(text), counts)
+        if with_unix_lines != to_unix_newlines(text):  # a value that only shows across a line end
             text = with_unix_lines
         return file._replace(text=text).to_bytes()
 
@@ -3707,8 +3724,8 @@ class Redactor:
         Stretches that overlap are merged, and get the kind of the earliest rule.
         """
         first_rules: dict[tuple[int, int], int] = {}  # for each start and end, the number of the first rule to find it
-        for number in sorted(self._hinted(text)):
-            spans = self._spans(self.rules[number], text, first_rules)
+        for number in sorted(self._rules_to_run(text)):
+            spans = self._find_spans(self.rules[number], text, first_rules)
             first_rules.update(dict.fromkeys(spans, number))
 
         merged: list[tuple[int, int, int]] = []
@@ -3736,7 +3753,7 @@ class Redactor:
                 numbers.setdefault(hint, []).append(number)
         return numbers
 
-    def _hinted(self, text: str) -> set[int]:
+    def _rules_to_run(self, text: str) -> set[int]:
         """Return the indexes of the rules that are worth running, because the text contains one of their hints."""
         words = " ".join(set(text.lower().split()))
         hinted: set[int] = set()
@@ -3745,7 +3762,7 @@ class Redactor:
                 hinted.update(numbers)
         return hinted
 
-    def _spans(self, rule: Rule, text: str, found: Collection[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    def _find_spans(self, rule: Rule, text: str, found: Collection[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         """Yield the start and end of each value that a rule finds, other than those `found` already."""
         _, _, pattern, check = rule
         if callable(pattern):
@@ -3760,7 +3777,7 @@ class Redactor:
         while match:
             start, end = _value_span(match)
             resume = end
-            if has_markers and _is_in_placeholder(text, start):
+            if has_markers and _is_in_redaction_marker(text, start):
                 pass
             elif start < end and (start, end) not in found and (check is None or check(match)):
                 yield start, end
@@ -3772,7 +3789,7 @@ class Redactor:
 sure_redactor = Redactor(SURE_RULES)
 
 
-def _is_in_placeholder(text: str, position: int) -> bool:
+def _is_in_redaction_marker(text: str, position: int) -> bool:
     """Say whether a position in the text is inside a `<redacted:kind>` marker."""
     opening = text.rfind("<redacted:", max(position - 40, 0), position + 10)
     if opening < 0:
@@ -3781,7 +3798,7 @@ def _is_in_placeholder(text: str, position: int) -> bool:
     return marker is not None and marker.end() > position
 
 
-def _replaced(text: str, findings: Iterable[Finding]) -> str:
+def _replace_findings(text: str, findings: Iterable[Finding]) -> str:
     """Return the text with a `<redacted:kind>` marker in place of each finding. The findings must be in order."""
     pieces = []
     position = 0
@@ -3805,7 +3822,7 @@ def is_masking_of(shown: str, text: str) -> bool:
     return position == len(text)
 
 
-def placeholder_count(value: object) -> int:
+def count_redaction_markers(value: object) -> int:
     """Count the `<redacted:kind>` markers in all the strings of a nested value."""
     return sum(text.count("<redacted:") for text in strings_in(value))
 
@@ -3834,7 +3851,7 @@ MAX_FILE_BYTES = 4 * MIB  # room for frontmatter, and for placeholders longer th
 MAX_TITLE = 300
 MAX_ID = 100
 MAX_LIST_ITEMS = 20000
-CIRCLE = "superseded"  # in `sync_conflicts`: two notes superseded each other, each on a different machine
+SUPERSEDE_CYCLE = "superseded"  # in `sync_conflicts`: two notes superseded each other, each on a different machine
 WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
@@ -3940,7 +3957,9 @@ class Note(NamedTuple):
     imported_from: str | None = None  # the page's file, and after a # which section
     imported_as: str | None = None  # the kind of source, if it was read for a repository
     imported_hash: str | None = None
-    sync_conflicts: tuple[str, ...] = ()  # the hash of each version in history that lost to this one, or `CIRCLE`
+    sync_conflicts: tuple[
+        str, ...
+    ] = ()  # the hash of each version in history that lost to this one, or `SUPERSEDE_CYCLE`
     # The rest of the note's file, and where that file is.
     body: str = ""
     foreign: str = ""  # the frontmatter's comments and unknown keys
@@ -4060,7 +4079,7 @@ def slug(text: str, length: int = 60) -> str:
     return f"{name or 'note'}-{short_hash(text, 8)}"
 
 
-def plain_slug(redacted: str, length: int = 60) -> str:
+def slug_without_placeholders(redacted: str, length: int = 60) -> str:
     """Turn a redacted text into a valid note id, leaving out its `<redacted:…>` placeholders."""
     return slug(regex("<redacted:[^>]*>?").sub("", redacted), length)
 
@@ -4082,7 +4101,7 @@ def as_text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value)
     if "\0" in text or not (text.isascii() or text.encode("utf-8", "replace").decode() == text):
         raise ValueError("holds a NUL or half a surrogate pair; remove it")
-    return unix_lines(text)
+    return to_unix_newlines(text)
 
 
 def as_line(value: object) -> str:
@@ -4232,7 +4251,7 @@ def as_target(value: object) -> str:
     return as_id(as_line(value).strip("[]"))
 
 
-def _edges_in(item: object) -> list[Edge]:
+def _read_edge_item(item: object) -> list[Edge]:
     """Read the edges in one item of an `edges` list: `{"rel": …, "dst": …}`, or a map from relations to ids."""
     keys = lower_keys(item)
     if "rel" in keys and "dst" in keys:
@@ -4251,7 +4270,7 @@ def usable_edges(value: object) -> tuple[tuple[Edge, ...], list[str]]:
     errors = []
     for number, item in enumerate(as_list(value), 1):
         try:
-            edges += _edges_in(item)
+            edges += _read_edge_item(item)
         except ValueError as error:
             errors.append(f"item {number} {error}")
     return tuple(unique(edges)), errors
@@ -4265,7 +4284,7 @@ def as_edges(value: object) -> tuple[Edge, ...]:
     return edges
 
 
-def edge_extras(edges: object) -> list[str]:
+def unknown_edge_keys(edges: object) -> list[str]:
     """List the keys other than `rel` and `dst` in a raw list of edges. An `Edge` has no place for them."""
     extras = []
     for edge in as_list(edges):
@@ -4334,7 +4353,7 @@ class InputReader:
 
 # Visibility flags. A field with none of these is internal to the program, and is in a file only when it is set.
 PUBLIC = 1  # `write` takes it and `get` shows it
-ALWAYS_FILED = 2  # in every file we write, because @vib795/agent-memory expects it
+ALWAYS_IN_FILE = 2  # in every file we write, because @vib795/agent-memory expects it
 EXPORTED = 4
 EXPORTED_IF_SET = 8
 NULL_CLEARS = 16  # null clears it; for any other field, agents send null to mean "no change"
@@ -4372,19 +4391,19 @@ class Field(NamedTuple):
 
 # The rows are in the order in which a file lists the keys.
 FIELDS = (
-    Field("id", as_id, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("type", as_choice(*TYPES), keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("title", as_line, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("scope", as_choice("repo", "global"), keep_first, PUBLIC | ALWAYS_FILED | EXPORTED | NOT_SHARED),
-    Field("confidence", as_choice("observed", "inferred"), keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("source", as_line, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED),
-    Field("created", as_time, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED_IF_SET),
-    Field("updated", as_time, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED_IF_SET | NOT_SHARED),
-    Field("accessed", as_time, keep_later, PUBLIC | ALWAYS_FILED | NOT_SHARED),
-    Field("captured_sha", as_commit, keep_first, PUBLIC | ALWAYS_FILED | NOT_SHARED),
-    Field("supersedes", as_target, keep_first, PUBLIC | ALWAYS_FILED | EXPORTED | NULL_CLEARS),
-    Field("repos", as_names, join_lists, PUBLIC | ALWAYS_FILED | EXPORTED | NOT_SHARED),
-    Field("edges", as_edges, join_lists, PUBLIC | ALWAYS_FILED | EXPORTED),
+    Field("id", as_id, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
+    Field("type", as_choice(*TYPES), keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
+    Field("title", as_line, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
+    Field("scope", as_choice("repo", "global"), keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED | NOT_SHARED),
+    Field("confidence", as_choice("observed", "inferred"), keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
+    Field("source", as_line, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
+    Field("created", as_time, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED_IF_SET),
+    Field("updated", as_time, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED_IF_SET | NOT_SHARED),
+    Field("accessed", as_time, keep_later, PUBLIC | ALWAYS_IN_FILE | NOT_SHARED),
+    Field("captured_sha", as_commit, keep_first, PUBLIC | ALWAYS_IN_FILE | NOT_SHARED),
+    Field("supersedes", as_target, keep_first, PUBLIC | ALWAYS_IN_FILE | EXPORTED | NULL_CLEARS),
+    Field("repos", as_names, join_lists, PUBLIC | ALWAYS_IN_FILE | EXPORTED | NOT_SHARED),
+    Field("edges", as_edges, join_lists, PUBLIC | ALWAYS_IN_FILE | EXPORTED),
     Field("tags", as_tags, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("aliases", as_lines, join_lists, PUBLIC | EXPORTED_IF_SET),
     Field("importance", as_importance, max, PUBLIC | EXPORTED_IF_SET),
@@ -4450,7 +4469,7 @@ def data_of(note: Note, names: Iterable[str]) -> dict[str, object]:
     return {key: as_data(value) for key, value in values.items() if value or key not in ANCHOR_KEYS}
 
 
-def names_set_in(note: Note) -> list[str]:
+def non_default_fields(note: Note) -> list[str]:
     """List the names of a note's fields whose values are not the default."""
     return [name for name, value, default in zip(Note._fields, note, EMPTY_NOTE) if value != default]
 
@@ -4465,13 +4484,13 @@ NOTE_ENDINGS = (".md", ".MD", ".Md", ".markdown")
 ARCHIVE_FOLDER = "notes/archive"
 GLOB_KEYS = ("paths", "globs", "applyto")
 # Release 1.0.0 did not know these keys, so a file may use them for something else.
-LATER_KEYS = ("paths", "imported_from", "imported_as", "imported_hash", "sync_conflicts")
+KEYS_ADDED_AFTER_1_0 = ("paths", "imported_from", "imported_as", "imported_hash", "sync_conflicts")
 MARKERS_KEY = "conflict_markers"
 MARKERS_QUOTED = f"{MARKERS_KEY}: quoted"
 MARKERS_FENCED = f"{MARKERS_KEY}: fenced"
 # What sync tools add to the name of a conflict copy: `(conflict)`, `(conflicted copy)`, or that word beside a date.
 # It does not match `(resolving conflicts)`.
-CONFLICT_COPY_MARK = (
+CONFLICT_COPY_SUFFIX = (
     r"(?i) ?\((?:(?:case )?conflict(?:ed)?(?: \d+)?|[^()]*conflict(?:ed copy|[^()]*\d{4}-\d\d)[^()]*)\)"
     r"|\.sync-conflict-.*"
 )
@@ -4498,7 +4517,7 @@ def id_from_name(name: str) -> str:
     return slug(name, MAX_ID - 10)
 
 
-def markers_line(text: str, even_fenced: bool = False) -> int:
+def find_conflict_markers(text: str, even_fenced: bool = False) -> int:
     """Return the number of the line where a pair of merge conflict markers starts, or 0 if there is none.
 
     Markers in a code fence may be an example, so they count only with `even_fenced`.
@@ -4519,13 +4538,13 @@ def markers_line(text: str, even_fenced: bool = False) -> int:
     return 0
 
 
-def conflict_line(text: str, even_fenced: bool = False) -> int:
+def unresolved_conflict_line(text: str, even_fenced: bool = False) -> int:
     """Return the number of the line where an unresolved merge conflict starts, or 0 if there is none.
 
     Markers are no conflict if a `conflict_markers` line above them says that they are intended. Those in a code fence
     count only with `even_fenced`.
     """
-    line = markers_line(text, even_fenced)
+    line = find_conflict_markers(text, even_fenced)
     declarations = {MARKERS_QUOTED}
     if even_fenced:
         declarations.add(MARKERS_FENCED)
@@ -4541,9 +4560,9 @@ def _markers_entry(text: str, declare_fenced: bool) -> list[str]:
 
     Markers that are only in code fences get such a line only with `declare_fenced`.
     """
-    if markers_line(text):
+    if find_conflict_markers(text):
         return [MARKERS_QUOTED]
-    if declare_fenced and markers_line(text, even_fenced=True):
+    if declare_fenced and find_conflict_markers(text, even_fenced=True):
         return [MARKERS_FENCED]
     return []
 
@@ -4559,7 +4578,7 @@ def holds_globs(entry: Entry) -> bool:
 
     A map under such a key does not count. It belongs to another tool, as the paths of an API do.
     """
-    first_line_below = next(filter(_is_content, entry.lines[1:]), "").strip()
+    first_line_below = next(filter(is_yaml_content, entry.lines[1:]), "").strip()
     if entry.key not in GLOB_KEYS:
         return False
     return bool(entry.head.strip()) or not regex(KEY_LINE).fullmatch(first_line_below)
@@ -4576,11 +4595,12 @@ def globs_in(entry: Entry, diagnostics: Diagnostics) -> object:
     return " ".join([entry.head, *entry.lines[1:]]).strip()
 
 
-def _value_of(entry: Entry, diagnostics: Diagnostics) -> object:
+def _parse_known_entry(entry: Entry, diagnostics: Diagnostics) -> object:
     """Parse the value of a known frontmatter key.
 
-    What release 1.0.0 did not parse must not keep a note from opening. So an error in one of `LATER_KEYS`, or in a
-    value that may have a YAML anchor or tag, is only added to `diagnostics`, and the text after the colon is returned.
+    What release 1.0.0 did not parse must not keep a note from opening. So an error in one of `KEYS_ADDED_AFTER_1_0`,
+    or in a value that may have a YAML anchor or tag, is only added to `diagnostics`, and the text after the colon is
+    returned.
     """
     try:
         if entry.key == "paths":
@@ -4588,7 +4608,7 @@ def _value_of(entry: Entry, diagnostics: Diagnostics) -> object:
         return entry.parse(diagnostics)
     except ParseError as error:
         may_have_anchor_or_tag = any("&" in line or "!" in line for line in entry.lines)
-        if entry.key not in LATER_KEYS and not may_have_anchor_or_tag:
+        if entry.key not in KEYS_ADDED_AFTER_1_0 and not may_have_anchor_or_tag:
             raise
         diagnostics.unsupported.append(error)
         return entry.head
@@ -4599,7 +4619,7 @@ def parse_note(text: str, path: str) -> ParsedNote:
 
     `path` is relative to the root's base, as in `notes/decision/a.md`. It supplies what the file leaves out.
     """
-    conflict = conflict_line(text)
+    conflict = unresolved_conflict_line(text)
     if conflict:
         raise ParseError("unresolved merge conflict; keep one side and delete the marker lines", conflict)
 
@@ -4612,14 +4632,14 @@ def parse_note(text: str, path: str) -> ParsedNote:
     for entry in document.entries:
         if entry.key not in FILE_READERS or (entry.key == "paths" and not holds_globs(entry)):
             if swallows_next_key(entry, document):
-                message = BEYOND_SUBSET.format("a value that goes on without an indent")
+                message = UNSUPPORTED_YAML_MESSAGE.format("a value that goes on without an indent")
                 unsupported.append(ParseError(message, entry.line))
-        elif entry.key in known_entries and entry.key not in LATER_KEYS:
+        elif entry.key in known_entries and entry.key not in KEYS_ADDED_AFTER_1_0:
             raise ParseError(f"{entry.key} is given twice; keep one", entry.line)
         else:
             diagnostics = Diagnostics(document.anchors)
             known_entries[entry.key] = entry
-            given[entry.key] = _value_of(entry, diagnostics)
+            given[entry.key] = _parse_known_entry(entry, diagnostics)
             comments[entry.key] = diagnostics.comments
             if diagnostics.unsupported:
                 unsupported.append(diagnostics.unsupported[0])
@@ -4627,12 +4647,12 @@ def parse_note(text: str, path: str) -> ParsedNote:
     if isinstance(given.get("title"), (list, dict)):
         given["title"] = known_entries["title"].head  # `title: [draft]` is meant as text
 
-    note, faults = _note_from(given, as_body(document.body), path)
+    note, faults = _build_note(given, as_body(document.body), path)
     located_faults = {key: f"line {known_entries[key].line}: {fault}" for key, fault in faults.items()}
 
     # An entry that the note does not hold in full is kept as a comment, so that rewriting its key loses nothing.
     for key, entry in known_entries.items():
-        if key in faults or key in unsupported_keys or (key == "edges" and edge_extras(given[key])):
+        if key in faults or key in unsupported_keys or (key == "edges" and unknown_edge_keys(given[key])):
             comments[key] = [f"# {line}" for line in entry.lines]
     foreign = _foreign_lines(document, comments)
     if foreign:
@@ -4647,8 +4667,8 @@ def _foreign_lines(document: Document, comments: Mapping[str, list[str]]) -> lis
     """
     lines: list[str] = []
     for entry in document.entries:
-        if entry.above:
-            lines += map(str.lstrip, entry.above)
+        if entry.comments_above:
+            lines += map(str.lstrip, entry.comments_above)
         if entry.key in comments:
             lines += comments[entry.key]
         elif entry.key != MARKERS_KEY:
@@ -4656,7 +4676,7 @@ def _foreign_lines(document: Document, comments: Mapping[str, list[str]]) -> lis
     return [*lines, *map(str.lstrip, document.last_comments)]
 
 
-def _note_from(given: Unchecked, body: str, path: str) -> tuple[Note, Mapping[str, str]]:
+def _build_note(given: Unchecked, body: str, path: str) -> tuple[Note, Mapping[str, str]]:
     """Build a note from raw frontmatter values and a body. Return it, and an error message for each invalid key.
 
     What is not given is inferred from the file's name, its first heading and its folder.
@@ -4674,7 +4694,7 @@ def _note_from(given: Unchecked, body: str, path: str) -> tuple[Note, Mapping[st
         values["type"] = _type_from_folders(folders)
     if not values.get("id") or not values.get("title"):
         # A sync tool's conflict copy takes the id of its original, so it is reported as a copy.
-        name = regex(CONFLICT_COPY_MARK).sub("", file_stem(path))
+        name = regex(CONFLICT_COPY_SUFFIX).sub("", file_stem(path))
         values.setdefault("id", id_from_name(name))
         values["title"] = values.get("title") or first_heading(body) or name.replace("-", " ").replace("_", " ")
     if values.get("repos"):
@@ -4715,7 +4735,7 @@ def mask_note(parsed: ParsedNote, path: str, redact: Redactor, counts: Redaction
     # These are scanned separately, or an id or a hash among the values would have the whole body searched for keywords.
     if redact.is_clean([*parsed.given.values(), note.foreign]) and redact.is_clean([note.title, note.body]):
         return note
-    shown = _note_from(redact.data(dict(parsed.given), counts), redact(note.body, counts), path)[0]
+    shown = _build_note(redact.data(dict(parsed.given), counts), redact(note.body, counts), path)[0]
     return shown._replace(title=redact(shown.title, counts), foreign=redact(note.foreign, counts))
 
 
@@ -4726,7 +4746,7 @@ def _file_values(note: Note) -> dict[str, object]:
 
 def _lines_by_key(note: Note) -> dict[str, list[str]]:
     """Return the YAML lines of each known frontmatter key of a note. A key that a file may leave out gets none."""
-    required = ("id", "type") if note.team else fields_with(ALWAYS_FILED)
+    required = ("id", "type") if note.team else fields_with(ALWAYS_IN_FILE)
     defaults = _file_values(EMPTY_NOTE)
     lines: dict[str, list[str]] = {}
     for key, value in _file_values(note).items():
@@ -4760,7 +4780,7 @@ def rewrite_note_file(raw: bytes, path: str, note: Note) -> bytes:
     if "repos" in keys_to_write:  # a scope that is not stated would be inferred from the new repos
         keys_to_write.add("scope")
     if has_new_body:  # a title that is not stated would be inferred from the new body
-        keys_to_write.update(key for key in fields_with(ALWAYS_FILED) if not old.given.get(key))
+        keys_to_write.update(key for key in fields_with(ALWAYS_IN_FILE) if not old.given.get(key))
         keys_to_write.add("title")
 
     entries = {}
@@ -4778,7 +4798,7 @@ def rewrite_note_file(raw: bytes, path: str, note: Note) -> bytes:
     if has_new_body:
         file = with_body(file, note.body)._replace(encoding="utf-8")
         # A real conflict that the file already had in a code fence must not be declared as intended.
-        declare_fenced = note.team and not conflict_line(decode(raw), even_fenced=True)
+        declare_fenced = note.team and not unresolved_conflict_line(decode(raw), even_fenced=True)
         file = with_entries(file, {MARKERS_KEY: _markers_entry(file.normalized(), declare_fenced)})
     return file.to_bytes()
 
@@ -4894,7 +4914,7 @@ def have_same_repositories(first: Note, second: Note) -> bool:
     return all(any(row) for row in rows) and all(any(column) for column in zip(*rows))
 
 
-def any_of(repositories: Sequence[RepoRef]) -> RepoRef:
+def combine_repo_refs(repositories: Sequence[RepoRef]) -> RepoRef:
     """Make one reference that finds the notes of all these repositories. It has the name of the first."""
     if not repositories:
         return NO_REPOSITORY
@@ -4902,7 +4922,7 @@ def any_of(repositories: Sequence[RepoRef]) -> RepoRef:
     return first._replace(former=(*first.former, *itertools.chain(*map(RepoRef.keys, others))))
 
 
-def _anchored_in(note: Note, name: str) -> Note:
+def _with_anchor_repo(note: Note, name: str) -> Note:
     """Return a note with the `repo` of every anchor set to this repository name."""
     return with_anchors(note, [anchor._replace(repo=name) for anchor in note.anchors])
 
@@ -4913,7 +4933,7 @@ def as_team_file(note: Note) -> Note:
     Neither the note nor its anchors name a repository, because the file is in one.
     """
     unset = {name: getattr(EMPTY_NOTE, name) for name in fields_with(NOT_SHARED)}
-    return _anchored_in(with_values(note, unset), "")
+    return _with_anchor_repo(with_values(note, unset), "")
 
 
 def as_team_note(note: Note, owner: RepoRef) -> Note:
@@ -4927,7 +4947,7 @@ def as_team_note(note: Note, owner: RepoRef) -> Note:
     note = as_team_file(note)._replace(
         root_label=TEAM, scope="repo", repos=(owner.name,), repo_ids=owner.repo_ids(owner.name)
     )
-    return _anchored_in(note, owner.name)
+    return _with_anchor_repo(note, owner.name)
 
 
 # ==================================================================================================
@@ -4985,7 +5005,7 @@ def as_merged(note: Note, into: str) -> Note:
     return as_decayed(note)._replace(archived_by="merge", merged_into=into)
 
 
-def without_pointers(note: Note, erased: str, successor: str | None) -> Note:
+def without_erased_id(note: Note, erased: str, successor: str | None) -> Note:
     """Return a note as it must be once the note with the id `erased` is gone.
 
     Its claim to supersede that note is dropped. If its `merged_into` or `superseded_by` names that note, it gets
@@ -4998,7 +5018,7 @@ def without_pointers(note: Note, erased: str, successor: str | None) -> Note:
     return without_claim(note, erased)
 
 
-def claim_fault(claimant: Note, target: Note, home: RepoRef | None = None) -> str | None:
+def supersede_error(claimant: Note, target: Note, home: RepoRef | None = None) -> str | None:
     """Return a message that says why `claimant` may not supersede `target`, or None if it may.
 
     `home` is the repository that the claim is written from.
@@ -5044,7 +5064,7 @@ def with_reference_moved(note: Note, old: str, new: str) -> Note:
     return redirect_edges(with_values(note, pointers), old, new)
 
 
-def renamed_after_id_clash(note: Note) -> Note:
+def rename_after_id_clash(note: Note) -> Note:
     """Return a note with a new id and no key, for when a note of another repository has its id.
 
     The new id is made from the note alone, so every machine chooses the same one.
@@ -5128,7 +5148,7 @@ def _by_masked_form(texts: Iterable[str], redact: Redactor) -> dict[str, list[st
     return originals
 
 
-def _oversize(given: Unchecked) -> dict[str, str]:
+def _size_errors(given: Unchecked) -> dict[str, str]:
     """Return an error message, by field name, for each input value that is over a size limit.
 
     Such values are refused before the scan for secrets, which takes time.
@@ -5142,11 +5162,11 @@ def _oversize(given: Unchecked) -> dict[str, str]:
         faults["title"] = f"title is over the limit of {MAX_TITLE} characters; move the rest to the body"
     for name, value in given.items():
         if name in INPUT_READERS and isinstance(value, list) and len(value) > MAX_LIST_ITEMS:
-            faults[name] = _too_many(name)
+            faults[name] = _too_many_items_error(name)
     return faults
 
 
-def _too_many(name: str) -> str:
+def _too_many_items_error(name: str) -> str:
     """Return the error message for a list field that has too many items."""
     return f"{name} is over the limit of {MAX_LIST_ITEMS} items; split the note"
 
@@ -5154,7 +5174,7 @@ def _too_many(name: str) -> str:
 def read_patch(record: Unchecked, redact: Redactor, counts: RedactionCounts) -> tuple[Patch, dict[str, str]]:
     """Validate and redact one input record. Return a patch of its valid values, and the errors by field name."""
     given = lower_keys(record)
-    faults = _oversize(given)
+    faults = _size_errors(given)
     for name, value in record.items():
         key = name.strip().lower()
         if key in INPUT_READERS and given[key] is not value and given[key] != value:  # NaN differs from itself
@@ -5176,7 +5196,9 @@ def read_patch(record: Unchecked, redact: Redactor, counts: RedactionCounts) -> 
 
     redacted = []
     if counts:
-        redacted = [name for name in values if placeholder_count(values[name]) > placeholder_count(given[name])]
+        redacted = [
+            name for name in values if count_redaction_markers(values[name]) > count_redaction_markers(given[name])
+        ]
     return Patch(note, frozenset(values), frozenset(redacted)), faults
 
 
@@ -5190,19 +5212,19 @@ def _redacted_values(
     # The body is scanned alone and exactly as it will be saved, so that the index recognises it.
     body = given.get("body")
     if isinstance(body, str):
-        body = unix_lines(body).rstrip()
+        body = to_unix_newlines(body).rstrip()
     redacted_fields = redact.fields({**given, "body": None}, counts)
     reader = InputReader({**redacted_fields, "body": redact.data(body, counts)})
 
     values = reader.values(INPUT_READERS)
     for name, value in list(values.items()):
         if isinstance(value, tuple) and len(value) > MAX_LIST_ITEMS:  # it came as one text with commas
-            reader.errors[name] = _too_many(name)
+            reader.errors[name] = _too_many_items_error(name)
             del values[name]
-    return {**values, **_scanned_again(values, redact, counts)}, reader.errors
+    return {**values, **_redact_after_reading(values, redact, counts)}, reader.errors
 
 
-def _scanned_again(values: Unchecked, redact: Redactor, counts: RedactionCounts) -> Unchecked:
+def _redact_after_reading(values: Unchecked, redact: Redactor, counts: RedactionCounts) -> Unchecked:
     """Redact values again after they were read, except the body, and return only those that this changes.
 
     Reading tidies a value, as by joining a title's lines, and that can reveal a secret.
@@ -5237,8 +5259,8 @@ def resolve_scope(note: Note, patch: Patch, previous: Note | None, home: RepoRef
     repository without giving `repos`, or if the note is left with the scope "repo" and no repository.
     """
     if home and previous and previous.scope == "repo" and not patch.values.repos and not home.names_in(previous):
-        raise InvalidInput([_belongs_elsewhere(previous, home)])
-    note = _scoped(note, patch, previous, home)
+        raise InvalidInput([_other_repository_error(previous, home)])
+    note = _with_inferred_scope(note, patch, previous, home)
     if note.scope == "repo" and not note.repos:
         raise InvalidInput([NEEDS_REPOSITORY])
 
@@ -5251,7 +5273,7 @@ def resolve_scope(note: Note, patch: Patch, previous: Note | None, home: RepoRef
     return with_anchors(note._replace(repo_ids=repo_ids), anchors)
 
 
-def _scoped(note: Note, patch: Patch, previous: Note | None, home: RepoRef | None) -> Note:
+def _with_inferred_scope(note: Note, patch: Patch, previous: Note | None, home: RepoRef | None) -> Note:
     """Return a note with its `scope` or `repos` filled in where the patch does not give them.
 
     Each follows from the other, or from `home`, the repository that the note is written from.
@@ -5268,7 +5290,7 @@ def _scoped(note: Note, patch: Patch, previous: Note | None, home: RepoRef | Non
     return note
 
 
-def _belongs_elsewhere(note: Note, home: RepoRef) -> str:
+def _other_repository_error(note: Note, home: RepoRef) -> str:
     """Return the error message for an attempt, made from `home`, to update a note of another repository."""
     owners = ", ".join(note.repos)
     if home.name in note.repos:
@@ -5292,7 +5314,7 @@ class GitResult(NamedTuple):
 
     code: int
     data: bytes = b""
-    complaint: str = ""
+    error_output: str = ""
 
     @property
     def out(self) -> str:
@@ -5474,11 +5496,11 @@ class Repository:
         self.root = root
         self.git_dir = os.path.join(root, ".git")
         if os.path.isfile(self.git_dir):  # a worktree or a submodule
-            self.git_dir = os.path.join(root, self._pointer(self.git_dir))
-        shared = self._pointer(os.path.join(self.git_dir, "commondir"))
+            self.git_dir = os.path.join(root, self._read_pointer_file(self.git_dir))
+        shared = self._read_pointer_file(os.path.join(self.git_dir, "commondir"))
         self.common_dir = os.path.realpath(os.path.join(self.git_dir, shared))
         self.main_tree = _main_tree(self.common_dir) if shared else root
-        self.name = printable(os.path.basename(self.main_tree)) or "root"
+        self.name = replace_unprintable(os.path.basename(self.main_tree)) or "root"
         self.is_shallow = os.path.exists(os.path.join(self.common_dir, "shallow"))
         self.branch, self.head = self._read_head()
         self._head_state = f"{self.head} {self.is_shallow}"
@@ -5501,7 +5523,7 @@ class Repository:
         tops = [self.main_tree]
         for name in list_folder(records):
             record = os.path.join(records, name)
-            git_file = os.path.join(record, self._pointer(os.path.join(record, "gitdir")))
+            git_file = os.path.join(record, self._read_pointer_file(os.path.join(record, "gitdir")))
             tops.append(os.path.dirname(os.path.realpath(git_file)))
         return [Repository(top) for top in tops if top != self.root and work_tree(top) == top]
 
@@ -5518,7 +5540,7 @@ class Repository:
         """Run git with these arguments in this working tree."""
         return run_git(self.root, *arguments)
 
-    def _pointer(self, path: str) -> str:
+    def _read_pointer_file(self, path: str) -> str:
         """Read the path that one of git's pointer files holds, such as a `.git` file or `commondir`.
 
         Return "" if the file is missing, or if it points from a local repository to a network path.
@@ -5558,7 +5580,7 @@ class Repository:
         """
         name = redact.for_names(self.name)
         folder = folder_identity(self.common_dir)  # a local clone has this same hash for its remote
-        remote, _, project = self._origin().partition(" ")
+        remote, _, project = self._origin_hashes().partition(" ")
         if may_walk:
             first_commit = self._first_commit()
         else:
@@ -5579,11 +5601,11 @@ class Repository:
         remotes = [address_identity(address, self.main_tree) for address in self._typed_addresses()[:1]]
         return [folder_identity(self.common_dir), *remotes]
 
-    def _hashes_of(self, address: str) -> str:
+    def _address_hashes(self, address: str) -> str:
         """Return a hash of a remote's address and a hash of its project's name, with a space between."""
         return f"{address_identity(address, self.main_tree)} {short_hash(project_name(address), 8)}"
 
-    def _origin(self) -> str:
+    def _origin_hashes(self) -> str:
         """Return a hash of the origin's address and one of its project's name, with a space between; or "" if none."""
         home = absolute_path("~")
         settings = [
@@ -5598,7 +5620,7 @@ class Repository:
         if hashes is not None:
             return hashes
         addresses = self._typed_addresses()  # git is absent, or refuses a repository of another owner
-        return self._hashes_of(addresses[0]) if addresses else ""
+        return self._address_hashes(addresses[0]) if addresses else ""
 
     def _ask_settings_files(self) -> str | None:
         """Ask git which files it takes settings from. Return their paths, one a line, or None if git fails."""
@@ -5626,7 +5648,7 @@ class Repository:
         address = self._git("remote", "get-url", "--", remote).answer
         if not address:
             return address
-        return self._hashes_of(address)
+        return self._address_hashes(address)
 
     def _typed_remotes(self) -> dict[str, list[str]]:
         """Return each remote's addresses, by its name, as they are typed in the repository's own config file."""
@@ -5666,7 +5688,7 @@ class Repository:
         """Count the commits in HEAD's history, using the cache. Return None if there is no HEAD or git fails."""
         if not self.head:
             return None
-        return _as_distance(self._cache.ask("count", self._head_state, self._ask_commit_count))
+        return _parse_git_count(self._cache.ask("count", self._head_state, self._ask_commit_count))
 
     def _ask_commit_count(self) -> str | None:
         """Ask git how many commits HEAD's history has. Return the number as text, or None if git fails."""
@@ -5681,7 +5703,7 @@ class Repository:
         distance = self._recent_distance(commit)
         if distance is None:  # the answer may then depend on other branches, and a fetch can change it
             answer = self._cache.ask(commit[:12], self._refs_state, lambda: self._ask_distance(commit))
-            distance = _as_distance(answer)
+            distance = _parse_git_count(answer)
         if self.is_shallow and distance == REWRITTEN:
             return None
         return distance
@@ -5696,11 +5718,11 @@ class Repository:
 
     def _recent_distance(self, commit: str) -> int | None:
         """Look up how far behind HEAD a commit is, in the cached list of recent commits. None if it is not listed."""
-        distances = self._cache.ask("recent", self._head_state, self._ask_recent) or ""
+        distances = self._cache.ask("recent", self._head_state, self._ask_recent_distances) or ""
         after_commit = distances.partition(f" {commit[:12]}=")[2]
-        return _as_distance(after_commit.partition(" ")[0])
+        return _parse_git_count(after_commit.partition(" ")[0])
 
-    def _ask_recent(self) -> str | None:
+    def _ask_recent_distances(self) -> str | None:
         """Ask git how far behind HEAD the recent commits are, as one text of ` commit=distance` items.
 
         A commit is left out if a single listing cannot tell its distance. Return None if git fails.
@@ -5831,7 +5853,7 @@ def _main_tree(common_dir: str) -> str:
     return parent if name.startswith(".") else common_dir.removesuffix(".git")
 
 
-def _as_distance(answer: str | None) -> int | None:
+def _parse_git_count(answer: str | None) -> int | None:
     """Parse one of git's answers as a whole number. Return None if it is missing or is not one."""
     try:
         return int(answer or "")
@@ -5868,7 +5890,7 @@ class Citation(NamedTuple):
             return f"{self.path}:{self.line}-{self.end}"
         return f"{self.path}:{self.line}" if self.line else self.path
 
-    def is_of(self, path: str) -> bool:
+    def could_mean(self, path: str) -> bool:
         """Say whether this citation could mean the file at `path`, which is relative to the repository's root.
 
         Notes cite a file from a subfolder, by its name alone, or by its absolute path.
@@ -5893,7 +5915,7 @@ def citations(text: str) -> dict[str, Citation]:
     if has_line_lists:
         expanded = []
         for word in words:
-            expanded += _listed_citations(word, LIST_COMMA)
+            expanded += _expand_line_list(word, LIST_COMMA)
         words = expanded[:MAX_CITATIONS]
 
     found = {}
@@ -5906,7 +5928,7 @@ def citations(text: str) -> dict[str, Citation]:
     return found
 
 
-def _listed_citations(word: str, comma: str) -> list[str]:
+def _expand_line_list(word: str, comma: str) -> list[str]:
     """Expand `a.py:20,25` into `a.py:20` and `a.py:25`. Any other word is returned as a list of one.
 
     `comma` is the character that stands for a comma in the word.
@@ -5968,7 +5990,7 @@ def rewrite_citations(text: str, places: Mapping[str, Citation]) -> str:
     def replace_match(match: re.Match[str]) -> str:
         """Return the text that replaces one matched citation, or one list of lines such as `a.py:20,25`."""
         is_in_backticks = text.count("`", 0, match.start()) % 2 == 1
-        old_words = _listed_citations(match[0], ",") if match["list"] else [match[0]]
+        old_words = _expand_line_list(match[0], ",") if match["list"] else [match[0]]
         new_words = [respell(old, is_in_backticks) for old in old_words]
         if new_words == old_words:
             return match[0]
@@ -6023,7 +6045,7 @@ def is_same_file(root: str, path: str, cited: str) -> bool:
     return path.lower() == cited
 
 
-def _alternatives(glob: str) -> list[str]:
+def _expand_braces(glob: str) -> list[str]:
     """Expand a glob's braces, so that `*.{ts,tsx}` gives `*.ts` and `*.tsx`. Keep at most MAX_ALTERNATIVES."""
     globs = [""]
     for number, part in enumerate(regex(r"\{([^{}]*)\}").split(glob)):
@@ -6033,7 +6055,7 @@ def _alternatives(glob: str) -> list[str]:
     return globs
 
 
-def _leads_to(glob_parts: Sequence[str], path_parts: Sequence[str]) -> bool:
+def _glob_parts_match(glob_parts: Sequence[str], path_parts: Sequence[str]) -> bool:
     """Say whether a glob matches a path, when both are split at their slashes.
 
     A glob whose last part has no `*` also matches everything inside a folder that it matches.
@@ -6055,7 +6077,7 @@ def matches_glob(glob: str, path: str) -> bool:
 
     A glob without a slash matches at any depth. A folder's name, or a glob that ends in a slash, matches all in it.
     """
-    for pattern in _alternatives(glob[:MAX_CITED_PATH].replace("\\", "/")):
+    for pattern in _expand_braces(glob[:MAX_CITED_PATH].replace("\\", "/")):
         parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
         if not parts:
             continue
@@ -6063,7 +6085,7 @@ def matches_glob(glob: str, path: str) -> bool:
             parts.append("**")
         if "/" not in pattern.rstrip("/"):
             parts.insert(0, "**")
-        if _leads_to(parts, path.lower().split("/")):
+        if _glob_parts_match(parts, path.lower().split("/")):
             return True
     return False
 
@@ -6091,7 +6113,7 @@ def mentions_of(note: Note) -> dict[Anchor, dict[str, Citation]]:
     for word, citation in cited.items():
         matching = [anchor for anchor in anchors if anchor.path == citation.path]
         if not matching:
-            matching = [anchor for anchor in anchors if citation.is_of(anchor.path)]
+            matching = [anchor for anchor in anchors if citation.could_mean(anchor.path)]
         for anchor in matching:
             if anchor.name in ("", citation.name):
                 mentions[anchor][word] = citation
@@ -6130,7 +6152,7 @@ class Language(NamedTuple):
     comments: str
     strings: str
     headers: Sequence[str]  # a definition's first line; of two with the same indent, the earlier pattern wins
-    holders: str = "(?!)"  # a block that holds a type's members without defining the type, as Rust's `impl` does
+    member_blocks: str = "(?!)"  # a block that holds a type's members without defining the type, as Rust's `impl` does
     members: str = "(?!)"  # a member whose definition names its type, for which OWNER stands
 
 
@@ -6169,7 +6191,7 @@ RUST = Language(
         rf"{RUST_MODIFIERS}(?:fn|struct|enum|union|trait|type|const|static(?: mut)?|macro_rules!) +NAME\b",
         rf"{RUST_MODIFIERS}mod +NAME\b",
     ],
-    holders=r"(?:unsafe +)?impl\b(?:<[^{]*?>)?\s(?:[^{]*?\sfor\s)?\s*(?:\w+::)*NAME\b(?![^{]*\sfor\s)",
+    member_blocks=r"(?:unsafe +)?impl\b(?:<[^{]*?>)?\s(?:[^{]*?\sfor\s)?\s*(?:\w+::)*NAME\b(?![^{]*\sfor\s)",
 )
 JAVA_AND_C_SHARP = Language(
     comments=rf"{C_COMMENTS}|(?m:^)[ \t]*#[^\n]*",
@@ -6190,7 +6212,7 @@ LANGUAGES = {
 MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")
 
 
-def ending_of(path: str) -> str:
+def file_extension(path: str) -> str:
     """Return a path's file extension in lower case, with its dot."""
     return os.path.splitext(path)[1].lower()
 
@@ -6223,25 +6245,28 @@ class DefinitionFinder:
         owner, _, member = name.replace("::", ".").rpartition(".")
         ranks: dict[int, int] = {}  # by the line that a definition starts on, the position of the pattern that matched
         for rank, header in enumerate(self.language.headers):
-            for start in self._starts(header, member):
+            for start in self._matching_lines(header, member):
                 ranks.setdefault(start, rank)
 
         if owner:
             # Keep the definitions that are inside the owner, and add those that name the owner themselves.
             owner_name = owner.rpartition(".")[2]
-            blocks = [(start, self._last_line(start)) for start in self._starts(self.language.holders, owner_name)]
+            blocks = [
+                (start, self._last_line(start))
+                for start in self._matching_lines(self.language.member_blocks, owner_name)
+            ]
             blocks += self.spans(owner)
             for start in list(ranks):
                 if not any(first < start <= last for first, last in blocks):
                     del ranks[start]
             member_pattern = self.language.members.replace("OWNER", re.escape(owner_name))
-            ranks.update(dict.fromkeys(self._starts(member_pattern, member), 0))
+            ranks.update(dict.fromkeys(self._matching_lines(member_pattern, member), 0))
 
         order = {start: (indent_of(self.lines[start - 1]), rank) for start, rank in sorted(ranks.items())}
         best = min(order.values(), default=None)
         return [(self._first_line(start), self._last_line(start)) for start in order if order[start] == best]
 
-    def _starts(self, pattern: str, name: str) -> list[int]:
+    def _matching_lines(self, pattern: str, name: str) -> list[int]:
         """List the numbers of the lines at which a pattern matches, with `name` in place of its NAME."""
         header = regex(rf"(?m)[ \t]*(?:{pattern.replace('NAME', re.escape(name))})")
         starts = []
@@ -6313,9 +6338,9 @@ def definition_spans(text: str, path: str, name: str) -> list[tuple[int, int]] |
 
     Return None if the language, which is told from the extension of `path`, is not known.
     """
-    if ending_of(path) in MARKDOWN_ENDINGS:
+    if file_extension(path) in MARKDOWN_ENDINGS:
         return _heading_spans(text, name)
-    language = LANGUAGES.get(ending_of(path))
+    language = LANGUAGES.get(file_extension(path))
     if not language:
         return None
     return DefinitionFinder(text, language).spans(name)
@@ -6334,7 +6359,7 @@ MAX_CITED_LINES = 400  # the windows cover only this much of a longer range, so 
 MAX_WALKED_FILES = 20000
 CONTEXT_LINES = 5
 CHECKSUM_BYTES = 4
-SELF_STANDING_LINES = 3  # this many lines can be told from other code without their context
+MIN_LINES_WITHOUT_CONTEXT = 3  # this many lines can be told from other code without their context
 # A line that opens a scope. It is not a comment, a closing bracket or control flow, and it ends as a header does.
 HEADER = (
     r"(?!(?:if|elif|else|for|foreach|while|do|loop|try|except|catch|finally|with|using|switch|match|case|default"
@@ -6342,7 +6367,7 @@ HEADER = (
     r"(?:(?:async )?(?:def|class|module|function|sub) |- \w+:"
     r"""|(?:[\w"'@$]|#\w+\().*(?:[:{(\[,)>]|\bdo(?: \|.*\|)?)$)"""
 )
-LABELLED_ENDINGS = (".c", ".h", ".cc", ".cpp", ".hpp", ".go")  # in these, `name:` is a label and opens no scope
+EXTENSIONS_WITH_LABELS = (".c", ".h", ".cc", ".cpp", ".hpp", ".go")  # in these, `name:` is a label and opens no scope
 # A header's name runs up to its parameters. If they start with a string, such as a test's title, it is the whole line.
 HEADER_NAME = r""".*?\w(?=\((?!["'`]))|.*"""
 
@@ -6398,7 +6423,7 @@ class CitedFile:
         self.lines = [line.rstrip() for line in data.removeprefix(b"\xef\xbb\xbf").rstrip().split(b"\n")]
         margin = bytes(CHECKSUM_BYTES * CONTEXT_LINES)
         self.sums = margin + b"".join([crc32(line).to_bytes(CHECKSUM_BYTES, "big") for line in self.lines]) + margin
-        self._stretches: dict[int, list[int]] = {}  # by size in bytes, the checksum of the run from each line on
+        self._run_checksums: dict[int, list[int]] = {}  # by size in bytes, the checksum of the run from each line on
         self._redacted: list[str] = []
 
     def _span(self, line: int, length: int, window: Window) -> tuple[int, int]:
@@ -6414,17 +6439,17 @@ class CitedFile:
     def find(self, checksum: int, length: int, window: Window) -> list[int]:
         """List each line number from which `length` lines, with their `window` of context, have this checksum."""
         offset, size = self._span(1, length, window)
-        if size not in self._stretches:
+        if size not in self._run_checksums:
             sums = self.sums
-            self._stretches[size] = [crc32(sums[at : at + size]) for at in range(0, len(sums), CHECKSUM_BYTES)]
-        if checksum not in self._stretches[size]:
+            self._run_checksums[size] = [crc32(sums[at : at + size]) for at in range(0, len(sums), CHECKSUM_BYTES)]
+        if checksum not in self._run_checksums[size]:
             return []
 
         possible_starts = max(len(self.lines) - length + 1, 0)
-        from_each_line = self._stretches[size][offset // CHECKSUM_BYTES :][:possible_starts]
+        from_each_line = self._run_checksums[size][offset // CHECKSUM_BYTES :][:possible_starts]
         return [line for line, other in enumerate(from_each_line, 1) if other == checksum]
 
-    def around(self, line: int, length: int, window: Window = NO_CONTEXT) -> list[bytes]:
+    def lines_at(self, line: int, length: int, window: Window = NO_CONTEXT) -> list[bytes]:
         """Return `length` lines from the line number `line` on, together with the context that `window` adds."""
         return self.lines[max(line - 1 - window.above, 0) : line - 1 + length + window.below]
 
@@ -6448,7 +6473,7 @@ class CitedFile:
     def _header_name(self, line: bytes) -> str:
         """Return the text of a line that opens a scope, such as a function, up to its parameters; or else ""."""
         code = line.lstrip()[:MAX_CITED_PATH].decode("latin-1")
-        is_label = code[-1:] == ":" and self.path.endswith(LABELLED_ENDINGS)
+        is_label = code[-1:] == ":" and self.path.endswith(EXTENSIONS_WITH_LABELS)
         if not regex(HEADER).match(code) or is_label:
             return ""
         return str(regex(HEADER_NAME).findall(code)[0])
@@ -6525,7 +6550,7 @@ class CitedFile:
                 parts.append(f"{checksum:x}")
             else:
                 parts.append("")
-        if count >= SELF_STANDING_LINES or place.name:
+        if count >= MIN_LINES_WITHOUT_CONTEXT or place.name:
             parts.append(f"{self.checksum(place.line, count, NO_CONTEXT):x}")
 
         end = place.end if count > 1 else 0
@@ -6545,11 +6570,11 @@ class CitedFile:
         elif start := self._start(anchor):
             places = [Citation(self.path, start, start + line_count(anchor) - 1)]
         for place in places:
-            if self.holds_whole(anchor, place):
+            if self.matches_whole_range(anchor, place):
                 return place
         return None
 
-    def holds_whole(self, anchor: Anchor, place: Citation) -> bool:
+    def matches_whole_range(self, anchor: Anchor, place: Citation) -> bool:
         """Say whether all the lines at a place match an anchor's checksum of its whole range, if it has one.
 
         This is needed because the windows cover only the start of a long range, and a definition may have grown.
@@ -6614,9 +6639,9 @@ class WorkingTree:
         """The files of this tree, as git lists them, or else as a walk of its folders finds them."""
         if self._repository and (from_git := self._repository.listing()):
             return from_git
-        return Listing(self._walked(), [], [])
+        return Listing(self._walk_files(), [], [])
 
-    def _walked(self) -> list[str]:
+    def _walk_files(self) -> list[str]:
         """List the tree's files by walking its folders, for when git cannot be asked.
 
         Hidden folders and `node_modules` are skipped, and the walk stops at MAX_WALKED_FILES.
@@ -6626,7 +6651,7 @@ class WorkingTree:
         )
         return [path for path, _ in itertools.islice(files, MAX_WALKED_FILES)]
 
-    def is_left_out(self, path: str) -> bool:
+    def is_not_checked_out(self, path: str) -> bool:
         """Say whether a missing file is outside a sparse checkout, or in a submodule that is not checked out."""
         return any(f"{path}/".startswith(f"{absent}/") for absent in self.listing.absent)
 
@@ -6650,10 +6675,10 @@ class WorkingTree:
         """
         path = self.path_of(citation, cwd)
         if not path:
-            paths = [path for path in self.listing.paths if citation.is_of(path) and self.has_file(path)]
+            paths = [path for path in self.listing.paths if citation.could_mean(path) and self.has_file(path)]
             if len(paths) > 1:
                 raise ValueError(f"could be {len(paths)} files, such as {paths[0]} and {paths[1]}; give its path")
-            if self.is_left_out(citation.path):
+            if self.is_not_checked_out(citation.path):
                 raise ValueError("is not checked out here")
             if not paths:
                 raise ValueError("names no file here; give its path from the repository's root")
@@ -6672,14 +6697,14 @@ class WorkingTree:
 
         Words such as `example.com:443` and `owner/repo#12` were not.
         """
-        extension = ending_of(citation.path)
+        extension = file_extension(citation.path)
         if not citation.line and not citation.name:
             return False
         if not extension[1:2].isalpha() or not path_in(self.root, citation.path):
             return False
         if "/" in citation.path and extension in LANGUAGES:
             return True
-        return any(ending_of(path) == extension for path in self.listing.paths)
+        return any(file_extension(path) == extension for path in self.listing.paths)
 
 
 def _only_definition(file: CitedFile, name: str) -> Citation:
@@ -6700,18 +6725,18 @@ def _only_definition(file: CitedFile, name: str) -> Citation:
 # ==================================================================================================
 # Working out from git's diff what a change did to some lines.
 
-ALIKE = 0.6  # above this ratio from difflib, a new line is taken for an edit of an old one
-ALIKE_FROM_AFAR = 0.7  # the same for a line outside the old line's hunk, where a match is only a guess
-SAME_START = 0.8  # the least similarity given to a new line that starts as the old one did
+MIN_LINE_SIMILARITY = 0.6  # above this ratio from difflib, a new line is taken for an edit of an old one
+MIN_DISTANT_LINE_SIMILARITY = 0.7  # the same for a line outside the old line's hunk, where a match is only a guess
+SAME_PREFIX_SIMILARITY = 0.8  # the least similarity given to a new line that starts as the old one did
 MAX_COMPARED_LINES = 60
-TELLING_CHARACTERS = 10  # fewer letters and digits than this, as in `} else {`, could be anywhere
+DISTINCTIVE_CHARACTERS = 10  # fewer letters and digits than this, as in `} else {`, could be anywhere
 DIFF_CONTEXT = 2
 SHORT_HUNK = 10  # of a longer one, only the part at the cited lines is shown
 MAX_DIFF_LINES = 60
 MAX_DIFF_WIDTH = 200
 
 
-def is_distinctive(lines: Iterable[bytes], least: int = TELLING_CHARACTERS) -> bool:
+def is_distinctive(lines: Iterable[bytes], least: int = DISTINCTIVE_CHARACTERS) -> bool:
     """Say whether some lines have at least `least` letters and digits, enough to tell them from other code."""
     return len(regex(r"\w").findall(b"".join(lines).decode("utf-8", "replace"))) >= least
 
@@ -6724,7 +6749,7 @@ class FileDiff:
         self.new = new
         self.hunks = hunks
 
-    def touching(self, place: Citation, margin: int = 0) -> list[Hunk]:
+    def hunks_touching(self, place: Citation, margin: int = 0) -> list[Hunk]:
         """List the hunks that overlap a place in the old file, widened by `margin` lines at each end.
 
         An insertion touches a range that it falls within. Any hunk touches a whole file.
@@ -6734,16 +6759,16 @@ class FileDiff:
         first, last = place.line - margin, place.end + margin
         return [hunk for hunk in self.hunks if hunk.old.start <= last and hunk.old.stop > first]
 
-    def spares(self, place: Citation) -> bool:
+    def leaves_untouched(self, place: Citation) -> bool:
         """Say whether the diff leaves the lines at a place untouched, so that at most their context changed.
 
         Lines inserted directly on both sides count as a change, because they may comment the code out.
         """
         insertions = {hunk.old.start for hunk in self.hunks if not hunk.old}
         is_wrapped = place.line in insertions and place.end + 1 in insertions
-        return not self.touching(place) and not is_wrapped
+        return not self.hunks_touching(place) and not is_wrapped
 
-    def shifted(self, line: int) -> int:
+    def new_line_number(self, line: int) -> int:
         """Map a line number in the old file to its number in the new file.
 
         A line that was replaced maps to the same offset in the lines that replaced it, as far as those reach.
@@ -6756,14 +6781,14 @@ class FileDiff:
             return max(min(at_same_offset, hunk.new.stop - 1), hunk.new.start)
         return line + hunk.new.stop - hunk.old.stop
 
-    def _most_alike(self, line: int, among: Iterable[int], threshold: float) -> int | None:
+    def _most_similar_line(self, line: int, among: Iterable[int], threshold: float) -> int | None:
         """Find which of the new lines `among` is most similar to an old line. Of equals, the nearest is taken.
 
         Return its number, or None if no line's similarity is above `threshold`.
         """
         import difflib
 
-        expected = self.shifted(line)
+        expected = self.new_line_number(line)
         text = self.old.lines[line - 1].strip()[:MAX_DIFF_WIDTH]
         prefix = text
         assignment = regex(r"[\w.: ]*\w{3}[\w ]*=(?!=)|").match(text.decode("latin-1"))
@@ -6774,18 +6799,18 @@ class FileDiff:
         best, best_score = None, threshold
         nearest_first = sorted(among, key=lambda other: abs(other - expected))
         for other in nearest_first[: MAX_COMPARED_LINES * 5]:
-            candidate = b"".join(self.new.around(other, 1)).strip()[:MAX_DIFF_WIDTH]
+            candidate = b"".join(self.new.lines_at(other, 1)).strip()[:MAX_DIFF_WIDTH]
             matcher.set_seq1(candidate)
             score = 0.0
             if matcher.real_quick_ratio() > best_score and matcher.quick_ratio() > best_score:
                 score = matcher.ratio()
             if len(prefix) > 3 and candidate.startswith(prefix):  # it assigns to the same name, or the line only grew
-                score = SAME_START + matcher.ratio() * (1 - SAME_START)
+                score = SAME_PREFIX_SIMILARITY + matcher.ratio() * (1 - SAME_PREFIX_SIMILARITY)
             if score > best_score:
                 best, best_score = other, score
         return best
 
-    def _added(self) -> list[int]:
+    def _added_line_numbers(self) -> list[int]:
         """List the numbers, in the new file, of all the lines that the hunks add."""
         return [line for hunk in self.hunks for line in hunk.new]
 
@@ -6793,24 +6818,24 @@ class FileDiff:
         """Return the number of the new line that an old line clearly became, edited or not; None if there is none."""
         hunk = next((hunk for hunk in self.hunks if line in hunk.old), None)
         if not hunk:
-            return self.shifted(line)
-        if not is_distinctive(self.old.around(line, 1)) and (len(hunk.old), len(hunk.new)) != (1, 1):
+            return self.new_line_number(line)
+        if not is_distinctive(self.old.lines_at(line, 1)) and (len(hunk.old), len(hunk.new)) != (1, 1):
             return None
-        return self._most_alike(line, hunk.new, ALIKE)
+        return self._most_similar_line(line, hunk.new, MIN_LINE_SIMILARITY)
 
     def _has_rival(self, line: int, successor: int) -> bool:
         """Say whether a line added in another hunk is more like an edited old line than its `successor` is."""
         if not any(line in hunk.old for hunk in self.hunks):
             return False
-        return self._most_alike(line, self._added(), ALIKE) not in (None, successor)
+        return self._most_similar_line(line, self._added_line_numbers(), MIN_LINE_SIMILARITY) not in (None, successor)
 
-    def became(self, place: Citation) -> tuple[Citation | None, bool]:
+    def follow_lines(self, place: Citation) -> tuple[Citation | None, bool]:
         """Work out what some old lines became in the new file.
 
         Return the place that now stands for them, or None if they were removed; and whether that answer is certain.
         """
         numbers = range(place.line, place.end + 1)
-        distinctive = [line for line in numbers if is_distinctive(self.old.around(line, 1))]
+        distinctive = [line for line in numbers if is_distinctive(self.old.lines_at(line, 1))]
         step = len(distinctive) // MAX_COMPARED_LINES + 1
         sample = distinctive[::step] or numbers[:1]
         successors = {}  # by old line, for those in the sample that have one
@@ -6819,26 +6844,26 @@ class FileDiff:
                 successors[line] = successor
 
         # If at least half of the sample survives, the lines are where its successors are.
-        if 2 * len(successors) >= len(sample) and (distinctive or self.touching(place)):
+        if 2 * len(successors) >= len(sample) and (distinctive or self.hunks_touching(place)):
             first, last = min(successors.values()), max(successors.values())
             if len(numbers) > 1:  # widen the range, as its ends may be brackets, or lines that were rewritten
                 earliest = first - (min(successors) - place.line) - DIFF_CONTEXT
                 latest = last + (place.end - max(successors)) + DIFF_CONTEXT
-                first = max(min(first, self.shifted(place.line)), earliest)
-                last = min(max(last, self.shifted(place.end)), latest)
-            is_short = len(sample) < SELF_STANDING_LINES
+                first = max(min(first, self.new_line_number(place.line)), earliest)
+                last = min(max(last, self.new_line_number(place.end)), latest)
+            is_short = len(sample) < MIN_LINES_WITHOUT_CONTEXT
             is_ambiguous = is_short and any(self._has_rival(old, new) for old, new in successors.items())
             return self._new_place(first, last), not is_ambiguous
 
-        deletions = [hunk for hunk in self.touching(place) if not hunk.new]
+        deletions = [hunk for hunk in self.hunks_touching(place) if not hunk.new]
         deleted_count = sum(len(set(hunk.old).intersection(numbers)) for hunk in deletions)
         if deleted_count != len(numbers):
-            return self._new_place(self.shifted(place.line), self.shifted(place.end)), False
+            return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end)), False
 
         # All the lines were deleted, but similar ones may have been added elsewhere in the file.
         if not distinctive:
             return None, True
-        elsewhere = self._most_alike(distinctive[0], self._added(), ALIKE_FROM_AFAR)
+        elsewhere = self._most_similar_line(distinctive[0], self._added_line_numbers(), MIN_DISTANT_LINE_SIMILARITY)
         if not elsewhere:
             return None, True
         first = elsewhere - (distinctive[0] - place.line)
@@ -6863,15 +6888,15 @@ class FileDiff:
 
         lines: list[str] = []
         shown_to = 0
-        hunks = self.touching(place) or self.touching(place, CONTEXT_LINES)
+        hunks = self.hunks_touching(place) or self.hunks_touching(place, CONTEXT_LINES)
         for hunk, following in zip(hunks, [*hunks[1:], None]):
             room = self._room_around(hunk)
             start = max(hunk.old.start - DIFF_CONTEXT, shown_to, room.start)
             if start > shown_to or not lines:
                 lines.append(f"@@ -{start} +{hunk.new.start - hunk.old.start + start} @@")
             lines += [f" {line}" for line in old[start - 1 : hunk.old.start - 1]]
-            lines += _marked("-", old, hunk.old, place)
-            lines += _marked("+", new, hunk.new, new_focus)
+            lines += _format_hunk_side("-", old, hunk.old, place)
+            lines += _format_hunk_side("+", new, hunk.new, new_focus)
             context_limit = following.old.start if following else room.stop
             shown_to = min(hunk.old.stop + DIFF_CONTEXT, context_limit)
             lines += [f" {line}" for line in old[hunk.old.stop - 1 : shown_to - 1]]
@@ -6891,7 +6916,7 @@ class FileDiff:
         return range(start, stop)
 
 
-def _marked(sign: str, lines: Sequence[str], numbers: range, focus: Citation | None) -> list[str]:
+def _format_hunk_side(sign: str, lines: Sequence[str], numbers: range, focus: Citation | None) -> list[str]:
     """Format one side of a hunk as diff lines that start with `sign`, which is "+" or "-".
 
     Of a long hunk only the lines near `focus` are shown, with a count of those left out before and after them.
@@ -6917,8 +6942,8 @@ RECENT_VERSIONS = 20
 VERSIONS_PER_CALL = 100
 MAX_SEARCHED_FILES = 500
 RENAME_SHARE = 0.5  # the share of its lines that a renamed file must keep, as in git
-TELLING_STRETCH = 30  # the letters and digits that code needs to be recognised in another place
-TELLING_DEFINITION = 20  # the same for a named definition
+DISTINCTIVE_RANGE_CHARACTERS = 30  # the letters and digits that code needs to be recognised in another place
+DISTINCTIVE_DEFINITION_CHARACTERS = 20  # the same for a named definition
 
 
 class AnchorState(NamedTuple):
@@ -6957,7 +6982,7 @@ class CitedVersion(NamedTuple):
     place: Citation
 
 
-def _shared_parts(first: Sequence[str], second: Sequence[str]) -> int:
+def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
     """Count the leading parts that two split paths have in common."""
     for position, (one, other) in enumerate(zip(first, second)):
         if one != other:
@@ -6965,17 +6990,17 @@ def _shared_parts(first: Sequence[str], second: Sequence[str]) -> int:
     return min(len(first), len(second))
 
 
-def _shared_ending(path: str, other: str) -> int:
+def _common_suffix_length(path: str, other: str) -> int:
     """Count the trailing parts that two paths have in common: the file's name, then its folders."""
-    return _shared_parts(path.split("/")[::-1], other.split("/")[::-1])
+    return _common_prefix_length(path.split("/")[::-1], other.split("/")[::-1])
 
 
-def _depth(file: CitedFile, place: Citation) -> int:
+def _indent_at(file: CitedFile, place: Citation) -> int:
     """Return the indent of the first line of a place. It tells a function from a method of the same name."""
     return indent_of(file.lines[place.line - 1].decode("latin-1"))
 
 
-def _paragraph(cited: CitedVersion) -> Window:
+def _paragraph_window(cited: CitedVersion) -> Window:
     """Return the window of context that reaches from cited code to the nearest blank lines, within CONTEXT_LINES.
 
     That much context goes along when a short function is moved.
@@ -6994,13 +7019,13 @@ def _checksums_to_seek(anchor: Anchor, cited: CitedVersion | None) -> dict[Windo
     if not cited:
         return checksums_in(anchor)
     length = min(line_count(anchor), MAX_CITED_LINES)
-    windows = [*WINDOWS_OF_CONTEXT, _paragraph(cited)]
-    if length >= SELF_STANDING_LINES or anchor.name:
+    windows = [*WINDOWS_OF_CONTEXT, _paragraph_window(cited)]
+    if length >= MIN_LINES_WITHOUT_CONTEXT or anchor.name:
         windows.append(NO_CONTEXT)
     return {window: cited.file.checksum(cited.place.line, length, window) for window in windows}
 
 
-def _copies(lines: Sequence[bytes], file: CitedFile) -> int:
+def count_occurrences(lines: Sequence[bytes], file: CitedFile) -> int:
     """Count how many times a run of whole lines occurs in a file."""
     content = b"\n".join([b"", *file.lines, b""])
     return content.count(b"\n".join([b"", *lines, b""]))
@@ -7030,7 +7055,7 @@ class CodeTracker:
         self.repository = repository
         self.tree = tree
         self._versions: dict[tuple[str, str], CitedFile | None] = {}
-        self._revision_of = functools.cache(self._revision)
+        self._cached_diff_file = functools.cache(self._diff_file)
         self._commits_touching = functools.cache(repository.commits_touching)
         self._changed_since = functools.cache(repository.changed_since)
         self._renamed_since = functools.cache(repository.renamed_since)
@@ -7055,10 +7080,10 @@ class CodeTracker:
         wanted += [("HEAD", path) for _, path in versions]
         for commit, path in versions:
             if not self.tree.has_file(path):
-                wanted += [(commit, other) for other in self._namesakes(path)[:1]]
+                wanted += [(commit, other) for other in self._files_with_same_name(path)[:1]]
         self._fetch(wanted)
 
-    def _revision(self, commit: str, old: CitedFile, new: CitedFile) -> FileDiff | None:
+    def _diff_file(self, commit: str, old: CitedFile, new: CitedFile) -> FileDiff | None:
         """Diff `old`, a file in a commit, against `new`, a file in the working tree. Return None if git fails."""
         hunks = self.repository.hunks(commit, old.path, new.path)
         if hunks is None:
@@ -7104,7 +7129,7 @@ class CodeTracker:
         `captured` is the commit at which the note was written.
         """
         is_gone = not self.tree.has_file(anchor.path)
-        if is_gone and self.tree.is_left_out(anchor.path):
+        if is_gone and self.tree.is_not_checked_out(anchor.path):
             return AnchorState(anchor, "unknown")
         target = self._target(anchor, captured)
         if target.cited and anchor.line:  # an older anchor has no scope, so take it from the cited version
@@ -7123,14 +7148,14 @@ class CodeTracker:
             file = self.tree.file(path)
             if not file:
                 return AnchorState(anchor, "unknown")
-            state = self._within(anchor, cited, file)
+            state = self._state_in_own_file(anchor, cited, file)
         else:
             file = None
             state = AnchorState(anchor, "deleted")
         if state.now and state.is_sure and (cited or not anchor.name):
             return state
 
-        if anchor.line and (place := self._elsewhere(target, file)):
+        if anchor.line and (place := self._find_moved_code(target, file)):
             return intact_state(anchor, place)
         return state
 
@@ -7142,10 +7167,10 @@ class CodeTracker:
             paths.setdefault(path.rpartition("/")[2], []).append(path)
         return paths
 
-    def _namesakes(self, path: str) -> list[str]:
+    def _files_with_same_name(self, path: str) -> list[str]:
         """List the other files that have the same name as this one, those whose folders end most alike first."""
         others = [other for other in self._paths_by_name.get(path.rpartition("/")[2], []) if other != path]
-        return sorted(others, key=lambda other: -_shared_ending(other, path))[:MAX_SEARCHED_FILES]
+        return sorted(others, key=lambda other: -_common_suffix_length(other, path))[:MAX_SEARCHED_FILES]
 
     def _new_path(self, target: TraceTarget) -> str | None:
         """Find the path that an anchor's missing file was renamed or moved to. Return None if there is none.
@@ -7156,7 +7181,7 @@ class CodeTracker:
         anchor, cited, before = target
         listing = self.tree.listing
         searched = listing.untracked if cited or anchor.line else listing.paths
-        for path in unique(self._namesakes(anchor.path) + self._of_its_kind(anchor.path, searched)):
+        for path in unique(self._files_with_same_name(anchor.path) + self._with_same_extension(anchor.path, searched)):
             file = self.tree.file(path)
             if file and self._is_renamed_to(file, anchor, cited):
                 existed_before = before and self.version(before, file.path)
@@ -7173,15 +7198,15 @@ class CodeTracker:
         It must share enough lines with the `cited` version, or, if there is none, hold the anchor's code unchanged.
         """
         # Nearly empty files are all alike, so for those the file's name and its folder's name must match too.
-        if not is_distinctive(file.lines[:100]) and _shared_ending(file.path, anchor.path) < 2:
+        if not is_distinctive(file.lines[:100]) and _common_suffix_length(file.path, anchor.path) < 2:
             return False
         if not cited:
-            has_same_name = bool(_shared_ending(file.path, anchor.path))
+            has_same_name = bool(_common_suffix_length(file.path, anchor.path))
             return (has_same_name or not anchor.line) and bool(file.locate(anchor))
         old, new = set(cited.file.lines), set(file.lines)
         return len(old & new) >= RENAME_SHARE * max(len(old), len(new))
 
-    def _within(self, anchor: Anchor, cited: CitedVersion | None, file: CitedFile) -> AnchorState:
+    def _state_in_own_file(self, anchor: Anchor, cited: CitedVersion | None, file: CitedFile) -> AnchorState:
         """Work out what became of cited code within its own file, under whatever name that file has now."""
         place = file.locate(anchor)
         if place:
@@ -7189,7 +7214,7 @@ class CodeTracker:
         if not anchor.line:
             return AnchorState(anchor, "changed", Citation(file.path), is_sure=True)
         if anchor.name and (definitions := file.definitions(anchor.name)):
-            is_same_depth = not cited or _depth(cited.file, cited.place) == _depth(file, definitions[0])
+            is_same_depth = not cited or _indent_at(cited.file, cited.place) == _indent_at(file, definitions[0])
             return AnchorState(anchor, "changed", definitions[0], is_sure=len(definitions) == 1 and is_same_depth)
         if not cited:
             return AnchorState(anchor, "changed")
@@ -7197,29 +7222,31 @@ class CodeTracker:
 
     def _state_from_diff(self, anchor: Anchor, cited: CitedVersion, file: CitedFile) -> AnchorState:
         """Work out what became of cited lines, from git's diff between the `cited` version and the present `file`."""
-        file_diff = self._revision_of(cited.commit, cited.file, file)
+        file_diff = self._cached_diff_file(cited.commit, cited.file, file)
         if not file_diff:
             return AnchorState(anchor, "changed")
-        now, is_sure = file_diff.became(cited.place)
+        now, is_sure = file_diff.follow_lines(cited.place)
         if not now:
             return AnchorState(anchor, "changed", None, is_sure)
 
         length = line_count(anchor)
-        is_unedited = file.around(now.line, length) == cited.file.around(cited.place.line, length)
+        is_unedited = file.lines_at(now.line, length) == cited.file.lines_at(cited.place.line, length)
         if is_unedited and file.is_copy(anchor, now.line):  # git may take the copy for the original
             return AnchorState(anchor, "changed")
-        if is_sure and not anchor.name and file_diff.spares(cited.place):
+        if is_sure and not anchor.name and file_diff.leaves_untouched(cited.place):
             checksum = cited.file.checksum(cited.place.line, length, NO_CONTEXT)
             if all(len(version.find(checksum, length, NO_CONTEXT)) == 1 for version in (cited.file, file)):
                 return intact_state(anchor, now)
         return AnchorState(anchor, "changed", now, is_sure and not anchor.name)
 
-    def _of_its_kind(self, path: str, paths: Iterable[str]) -> list[str]:
+    def _with_same_extension(self, path: str, paths: Iterable[str]) -> list[str]:
         """List those of `paths` that have the same extension as `path`, the nearest in the folder tree first."""
-        alike = [other for other in paths if ending_of(other) == ending_of(path)]
-        return sorted(alike, key=lambda other: -_shared_parts(path.split("/"), other.split("/")))[:MAX_SEARCHED_FILES]
+        alike = [other for other in paths if file_extension(other) == file_extension(path)]
+        return sorted(alike, key=lambda other: -_common_prefix_length(path.split("/"), other.split("/")))[
+            :MAX_SEARCHED_FILES
+        ]
 
-    def _elsewhere(self, target: TraceTarget, own_file: CitedFile | None) -> Citation | None:
+    def _find_moved_code(self, target: TraceTarget, own_file: CitedFile | None) -> Citation | None:
         """Find the one place where cited code has newly appeared, unchanged. None if there is no place, or several.
 
         `own_file` is the present version of the file that the code was in.
@@ -7228,20 +7255,20 @@ class CodeTracker:
         paths = self.tree.listing.paths
         if cited:
             paths = unique((self._changed_since(cited.commit) or []) + self.tree.listing.untracked)
-        files = [file for path in self._of_its_kind(anchor.path, paths) if (file := self.tree.file(path))]
+        files = [file for path in self._with_same_extension(anchor.path, paths) if (file := self.tree.file(path))]
 
         length = min(line_count(anchor), MAX_CITED_LINES)
         for window, checksum in _checksums_to_seek(anchor, cited).items():
             places = []
             for file in files:
                 for line in file.find(checksum, length, window):
-                    if self._has_arrived(target, own_file, file, file.around(line, length, window)):
+                    if self._was_moved_here(target, own_file, file, file.lines_at(line, length, window)):
                         places.append(Citation(file.path, line, line + line_count(anchor) - 1, anchor.name))
-            if len(places) == 1 and self._holds(anchor, places[0]):
+            if len(places) == 1 and self._holds_cited_code(anchor, places[0]):
                 return places[0]
         return None
 
-    def _has_arrived(
+    def _was_moved_here(
         self, target: TraceTarget, own_file: CitedFile | None, file: CitedFile, lines: Sequence[bytes]
     ) -> bool:
         """Say whether matching lines in `file` were moved there from the cited place.
@@ -7249,25 +7276,27 @@ class CodeTracker:
         They were not if they are a copy of code that is still in `own_file`, or a duplicate that was there before.
         """
         anchor, cited, before = target
-        if not is_distinctive(lines, TELLING_DEFINITION if anchor.name else TELLING_STRETCH):
+        if not is_distinctive(
+            lines, DISTINCTIVE_DEFINITION_CHARACTERS if anchor.name else DISTINCTIVE_RANGE_CHARACTERS
+        ):
             return False
         if file is own_file:
             had_no_duplicate = checksums_in(anchor).keys() >= set(WINDOWS_OF_CONTEXT)
-            return cited is not None and had_no_duplicate and _copies(lines, cited.file) == 1
+            return cited is not None and had_no_duplicate and count_occurrences(lines, cited.file) == 1
         if _is_mostly_in(lines, own_file):
             return False
         if not before:
             return True
         earlier = self.version(before, file.path)
-        return not earlier or not _copies(lines, earlier)
+        return not earlier or not count_occurrences(lines, earlier)
 
-    def _holds(self, anchor: Anchor, place: Citation) -> bool:
+    def _holds_cited_code(self, anchor: Anchor, place: Citation) -> bool:
         """Say whether a place in the working tree holds all of an anchor's code, and is not a copy in another scope.
 
         For an anchor with a name, the place must also be a definition of that name.
         """
         file = self.tree.file(place.path)
-        if not file or not file.holds_whole(anchor, place) or file.is_copy(anchor, place.line):
+        if not file or not file.matches_whole_range(anchor, place) or file.is_copy(anchor, place.line):
             return False
         return not anchor.name or place in (file.definitions(anchor.name) or [])
 
@@ -7288,7 +7317,7 @@ class CodeTracker:
         if not file:
             removal = Hunk(range(1, len(cited.file.lines) + 1), range(1, 1))
             return FileDiff(cited.file, CitedFile(path, b""), [removal]).diff(cited.place, None, redact)
-        file_diff = self._revision_of(cited.commit, cited.file, file)
+        file_diff = self._cached_diff_file(cited.commit, cited.file, file)
         if not file_diff:
             return None
         return file_diff.diff(cited.place, state.now, redact)
@@ -7403,7 +7432,7 @@ def _may_be_a_copy(file: CitedFile, state: AnchorState) -> bool:
         return True
     above = file.lines[max(place.line - 3, 0) : place.line - 1]
     below = file.lines[place.end : place.end + 2]
-    return any(is_distinctive(lines) and _copies(lines, file) > 1 for lines in (above, below))
+    return any(is_distinctive(lines) and count_occurrences(lines, file) > 1 for lines in (above, below))
 
 
 class Checkout:
@@ -7464,7 +7493,7 @@ class Checkout:
             self._trace_cache = TraceCache(cast("Repository", self.repository))
         return self._trace_cache
 
-    def _in_place(self, anchor: Anchor) -> AnchorState | None:
+    def _state_without_git(self, anchor: Anchor) -> AnchorState | None:
         """Return an anchor's state if the cited file alone can tell it, or None if the code must be traced with git."""
         file = self.tree.file(anchor.path)
         if not regex(r"(?a)\d{0,9}(?:-[0-9a-f]{0,8})+|[0-9a-f]{16}").fullmatch(anchor.hash):  # damaged by hand
@@ -7486,7 +7515,7 @@ class Checkout:
 
         `captured` is the commit at which the note was written.
         """
-        state = self._states.get(anchor) or self._in_place(anchor)
+        state = self._states.get(anchor) or self._state_without_git(anchor)
         if not state and self._trusts_trace_cache:
             state = self.trace_cache.get(anchor)
         if not state:
@@ -7509,7 +7538,7 @@ class Checkout:
         for note in notes:
             anchors = [anchor for anchor in note.anchors if anchor.repo in self.names_in(note)]
             for anchor in anchors:
-                state = self._states.get(anchor) or self._in_place(anchor)
+                state = self._states.get(anchor) or self._state_without_git(anchor)
                 if state:
                     self._states[anchor] = state
                 elif note.captured_sha:
@@ -7560,7 +7589,7 @@ class Checkout:
         """Make an anchor to the code now at a place, which `WorkingTree.find` or tracing must just have given."""
         return cast("CitedFile", self.tree.file(place.path)).anchor(place, repo)
 
-    def _places(self, cited: Mapping[str, Citation]) -> tuple[list[Citation], list[str]]:
+    def _resolve_citations(self, cited: Mapping[str, Citation]) -> tuple[list[Citation], list[str]]:
         """Resolve citations in the working tree. Return the places found, and a warning for each that failed.
 
         Words that were not meant to cite code are skipped. So is a whole file of which some lines are cited too.
@@ -7584,7 +7613,7 @@ class Checkout:
         in_order = unique(places[word] for word in cited if word in places)
         return [place for place in in_order if place.line or place.path not in paths_with_lines], warnings
 
-    def _outrun(self, note: Note, previous: Note) -> dict[str, AnchorState]:
+    def _outdated_citations(self, note: Note, previous: Note) -> dict[str, AnchorState]:
         """Find the citations that a note repeats from its `previous` version although their code has left that place.
 
         Code that is not checked out counts too. Return the state of each one's anchor, by the citation's spelling.
@@ -7595,7 +7624,7 @@ class Checkout:
             words = [word for word in spellings_of(anchor, mentions) if word in previous_mentions.get(anchor, ())]
             if words and anchor.repo in self.names_in(note):
                 state = self.state_of(anchor, previous.captured_sha)
-                if state.has_left or (state.status == "unknown" and self.tree.is_left_out(anchor.path)):
+                if state.has_left or (state.status == "unknown" and self.tree.is_not_checked_out(anchor.path)):
                     outdated.update(dict.fromkeys(words, state))
         return outdated
 
@@ -7628,11 +7657,13 @@ class Checkout:
             return note, []
 
         # A citation whose code has left keeps its old anchor, as a new one would fingerprint unrelated code.
-        outdated = self._outrun(note, previous)
+        outdated = self._outdated_citations(note, previous)
         kept = unique(state.anchor for state in outdated.values())
         kept_paths = {anchor.path for anchor in kept}
         cited = self._with_anchored_paths(cited, note)
-        places, warnings = self._places({word: citation for word, citation in cited.items() if word not in outdated})
+        places, warnings = self._resolve_citations(
+            {word: citation for word, citation in cited.items() if word not in outdated}
+        )
         places = [place for place in places if place.line or place.path not in kept_paths]
 
         for state in unique(outdated.values()):
@@ -7660,8 +7691,8 @@ DEFAULT_ENGAGEMENT = "default"
 ENGAGEMENT_MARKER = ".agent-memory-engagement"
 # This file is in the store of an engagement that a marker or a variable has chosen. It lists where the engagement's
 # markers were seen.
-PINNED = ".pinned"
-LOST_FOLDER = (
+PIN_FILE = ".pinned"
+WORKING_FOLDER_DELETED = (
     "the working folder was deleted, so its repository and engagement cannot be told; "
     "change into a folder that exists, and try again"
 )
@@ -7776,7 +7807,7 @@ class Workspace:
         self.pointer = os.path.join(self.base, ".engagement")  # names the engagement that `engagement use` chose
         self.engagement = Engagement(engagement, "argument") if engagement else self._choose_engagement()
         # Without its folder a command cannot know its repository, nor whether a marker there names an engagement.
-        self.is_lost = not cwd and not engagement
+        self.is_folder_deleted = not cwd and not engagement
         self.is_default = self.engagement.name == DEFAULT_ENGAGEMENT
         self.store = self.store_of(self.engagement.name)
         self.handoffs = os.path.join(self.store, "handoffs")
@@ -7829,9 +7860,9 @@ class Workspace:
             if any(self.pins.values()):
                 keys = marker_keys(folder)
                 weaker_keys += keys.above + keys.committed
-                if remembered := self._pinned_by(keys.here):
+                if remembered := self._engagement_pinned_by(keys.here):
                     return remembered
-        if remembered := self._pinned_by(weaker_keys):
+        if remembered := self._engagement_pinned_by(weaker_keys):
             return remembered
 
         if os.path.lexists(self.pointer):
@@ -7840,7 +7871,7 @@ class Workspace:
 
     def _pin_file(self, engagement: str) -> str:
         """Return the path of the file that lists the keys of an engagement's remembered markers."""
-        return os.path.join(self.store_of(engagement), PINNED)
+        return os.path.join(self.store_of(engagement), PIN_FILE)
 
     @functools.cached_property
     def pins(self) -> dict[str, list[str]]:
@@ -7848,7 +7879,7 @@ class Workspace:
         files = {name: self._pin_file(name) for name in list_folder(os.path.join(self.base, "engagements"))}
         return {name: read_text(file).split() for name, file in files.items() if os.path.exists(file)}
 
-    def _pinned_by(self, keys: Iterable[str]) -> Engagement | None:
+    def _engagement_pinned_by(self, keys: Iterable[str]) -> Engagement | None:
         """Return the engagement that remembers the earliest of these marker keys, or None if none remembers any."""
         for key in keys:
             for name, pinned in self.pins.items():
@@ -7870,8 +7901,8 @@ class Workspace:
             return marker_keys(on_the_way[-1]).above
 
         keys = marker_keys(folder)
-        pinned_for_tree = self._pinned_by(keys.here)
-        pinned_for_clones = self._pinned_by(keys.committed)
+        pinned_for_tree = self._engagement_pinned_by(keys.here)
+        pinned_for_clones = self._engagement_pinned_by(keys.committed)
         if pinned_for_tree:  # If this tree's marker chose the engagement for all clones, it may change that choice.
             is_for_clones = pinned_for_clones is not None and pinned_for_clones.name == pinned_for_tree.name
         else:
@@ -7901,7 +7932,7 @@ class Workspace:
         if self.is_default or (own is not None and set(own).issuperset(keys)):
             return False
         self.create_store()
-        append_line(self.path(PINNED), "\n".join(keys))
+        append_line(self.path(PIN_FILE), "\n".join(keys))
         return own is None
 
     def _read_config(self, path: str) -> Unchecked | None:
@@ -7922,12 +7953,12 @@ class Workspace:
         for key, value in config.items():
             plain_key = "".join(filter(str.isalnum, key.lower()))
             try:
-                self._set(plain_key, value)
+                self._apply_setting(plain_key, value)
             except ValueError as error:
                 self.config_problems.append(f"{path}: {key} {error}. Until it is fixed, nothing decays")
         return config
 
-    def _set(self, key: str, value: object) -> None:
+    def _apply_setting(self, key: str, value: object) -> None:
         """Apply one setting, whose key is in lower case with no punctuation.
 
         An unknown key is ignored, and a bad value raises ValueError.
@@ -7980,7 +8011,7 @@ class OwnEmails:
         """The user's addresses as git has them configured now, in lower case."""
         return git_emails(self.workspace.cwd)
 
-    def holds(self, email: str) -> bool:
+    def is_own_address(self, email: str) -> bool:
         """Say whether an address is the user's own. One that only git knows so far is remembered, if allowed."""
         digest = short_hash(email.lower(), 32)
         if digest not in self._remembered and email.lower() in self._from_git:
@@ -8058,7 +8089,7 @@ class Checkouts:
 
     def applicable_repos(self) -> RepoRef:
         """Return one repository reference that finds the notes of every checkout in use."""
-        return any_of([checkout.ref for checkout in [self.here, *self.others()] if checkout.ref])
+        return combine_repo_refs([checkout.ref for checkout in [self.here, *self.others()] if checkout.ref])
 
     def of(self, note: Note) -> Checkout:
         """Choose the checkout that a note is checked against: one of its own repository, or else the one here.
@@ -8253,7 +8284,7 @@ def _scan_root(root: Root, found: dict[Root, Stamps], entered: list[str], folder
             link = root.file(path)
             if path in stamps:  # The link leads to a single note.
                 stamp = stamps.pop(path)
-                if not _is_scanned(os.path.realpath(link), entered):
+                if not _is_found_by_scan(os.path.realpath(link), entered):
                     found[root.linked(path)] = {path: stamp}
             elif any(is_inside(link, other) or is_inside(other, link) for other in entered):
                 continue
@@ -8263,7 +8294,7 @@ def _scan_root(root: Root, found: dict[Root, Stamps], entered: list[str], folder
                 _scan_root(root.linked(path), found, [*entered, link], folder_stamps)
 
 
-def _is_scanned(file: str, folders: Iterable[str]) -> bool:
+def _is_found_by_scan(file: str, folders: Iterable[str]) -> bool:
     """Say whether a scan of these folders finds a file as a note, so that a link to it adds nothing."""
     paths = [os.path.relpath(file, os.path.realpath(folder)) for folder in folders if is_inside(file, folder)]
     return file.endswith(NOTE_ENDINGS) and any(f"{os.sep}." not in os.sep + path for path in paths)
@@ -8278,7 +8309,7 @@ def _stamp_notes(files: Iterable[tuple[str, os.DirEntry[str]]], stamps: Stamps) 
             continue
         try:
             if name.endswith(NOTE_ENDINGS) and entry.is_file():
-                stamps[path] = _stamp(path, entry.stat())
+                stamps[path] = _file_stamp(path, entry.stat())
                 if entry.is_symlink():
                     links.append(path)
             elif entry.is_dir():
@@ -8290,7 +8321,7 @@ def _stamp_notes(files: Iterable[tuple[str, os.DirEntry[str]]], stamps: Stamps) 
     return links
 
 
-def _stamp(path: str, status: os.stat_result) -> int:
+def _file_stamp(path: str, status: os.stat_result) -> int:
     """Return a number that changes when a file does: a hash of its path, size and times."""
     changed = 0 if WINDOWS else status.st_ctime_ns  # This catches an edit that keeps the size and the time.
     return hash((crc32(path.encode("utf-8", "replace")), status.st_size, status.st_mtime_ns, changed)) & STAMP_MASK
@@ -8392,7 +8423,7 @@ class TeamFolders:
         none.
         """
         checkouts = self._checkouts
-        known = self._known()
+        known = self._remembered_roots()
         checkouts_seen = [checkouts.here] if checkouts.top and known else []
         own = self.here if self.exists_here else None
         nearby = []
@@ -8411,7 +8442,7 @@ class TeamFolders:
             if checkout.ref:
                 keys_seen.update(checkout.ref.keys())
         unseen = [root for root in known if root.owner and keys_seen.isdisjoint(root.owner.identities)]
-        unseen = list(filter(self._is_this_engagements, unseen))
+        unseen = list(filter(self._is_in_this_engagement, unseen))
         self.elsewhere = {root.name: root for root in unseen + present}
         return [own, *present] if own else present
 
@@ -8423,7 +8454,7 @@ class TeamFolders:
         current = WorkingTree(checkout.tree.root, None).file(team_path(path))
         return bool(committed and current and committed.lines == current.lines)
 
-    def _known(self) -> list[Root]:
+    def _remembered_roots(self) -> list[Root]:
         """List the team folders that earlier commands recorded in the store's cache."""
         roots = []
         for entry in map(strings_in, read_mapping(self._path).values()):
@@ -8432,7 +8463,7 @@ class TeamFolders:
                 roots.append(team_root(base, RepoRef(name, tuple(identities))))
         return roots
 
-    def _is_this_engagements(self, root: Root) -> bool:
+    def _is_in_this_engagement(self, root: Root) -> bool:
         """Say whether a remembered team folder still belongs to the current engagement.
 
         Since it was last seen, a marker may have given its repository to another.
@@ -8468,7 +8499,7 @@ NOT_UTF8 = "is not UTF-8, so it was read as cp1252 and may be garbled; save it a
 class Problem(NamedTuple):
     """What is wrong with a file: it is unreadable, inaccessible or a copy, or has a bad value, encoding or secret.
 
-    The kind "doubt" means a possible secret.
+    The kind "possible-secret" means a possible secret.
     """
 
     root: str
@@ -8539,7 +8570,7 @@ class Disk:
             return None
         if is_coarse_and_recent(status):
             return UNSTAMPED
-        return _stamp(path, status)
+        return _file_stamp(path, status)
 
     def changed_at(self, file: str) -> float:
         """Return a file's modification time, in seconds since the epoch."""
@@ -8632,9 +8663,11 @@ def parse_stored_note(raw: bytes, root: str, path: str, redact: Redactor, owner:
             faults.append(("size", f"its title is over the limit of {MAX_TITLE} characters, and is shown cut"))
     if shown is not parsed.note and is_as_imported(parsed.note):  # Masking must not count as an edit of the import.
         shown = shown._replace(imported_hash=import_hash(shown))
-    if file.has_stray_bytes():
+    if file.has_invalid_utf8():
         faults.append(("encoding", NOT_UTF8))
-    if owner and (line := conflict_line(text, even_fenced=True)):  # Git merges team files, and may leave markers.
+    if owner and (
+        line := unresolved_conflict_line(text, even_fenced=True)
+    ):  # Git merges team files, and may leave markers.
         faults.append(("value", f"line {line}: {FENCED_MARKERS}"))
 
     credentials = sorted(found.keys() - ADDRESS_KINDS)
@@ -8642,7 +8675,7 @@ def parse_stored_note(raw: bytes, root: str, path: str, redact: Redactor, owner:
         advice = RUN_FIX if kind_of_root(root).is_managed else "take it out by hand"
         faults.append(("secret", f"holds a secret ({', '.join(credentials)}); {advice}"))
     elif credentials:
-        faults.append(("doubt", MAY_HOLD_SECRET))
+        faults.append(("possible-secret", MAY_HOLD_SECRET))
     problems = [Problem(root, path, kind, message) for kind, message in faults]
 
     note = parsed.note
@@ -8665,7 +8698,7 @@ def is_copy(file: StoredNote, other: StoredNote) -> bool:
     """Say whether two files with one id are versions of one note, rather than pages that happen to share a name."""
     if file.note.body == other.note.body:
         return True
-    if any(regex(CONFLICT_COPY_MARK).search(file_stem(stored.path)) for stored in (file, other)):
+    if any(regex(CONFLICT_COPY_SUFFIX).search(file_stem(stored.path)) for stored in (file, other)):
         return True
     if not file.states_id or not other.states_id:
         return False
@@ -8827,7 +8860,7 @@ class ReadLog:
             if size % READ_LOG_FOLD_BYTES <= len(lines):
                 with self._lock.hold(0):
                     totals = read_totals(self._disk.read_text(self._own_log))
-                    self._disk.write(self._own_log, log_of(totals))
+                    self._disk.write(self._own_log, render_read_log(totals))
 
     def touch(self, note_ids: Iterable[str]) -> None:
         """Log that notes are in use now, without counting a read."""
@@ -8843,7 +8876,7 @@ class ReadLog:
             totals = read_totals(read_text(path))
             if not totals.keys().isdisjoint(note_ids):
                 kept = {note_id: reads for note_id, reads in totals.items() if note_id not in note_ids}
-                self._disk.write(path, log_of(kept))
+                self._disk.write(path, render_read_log(kept))
 
     def _logs(self) -> list[str]:
         """List the paths of all machines' logs, including this machine's even if it does not exist yet."""
@@ -8866,7 +8899,7 @@ def read_totals(log: str) -> dict[str, Reads]:
     return totals
 
 
-def log_of(totals: Mapping[str, Reads]) -> bytes:
+def render_read_log(totals: Mapping[str, Reads]) -> bytes:
     """Render read totals as the content of a log, with one line for each note."""
     return "".join(f"{note_id} {reads.times} {reads.last}\n" for note_id, reads in totals.items()).encode()
 
@@ -9059,7 +9092,7 @@ def _document_of(indexed: IndexedNote) -> str:
 
     Every release reads this form, to save overwritten text from an index that it is about to replace.
     """
-    fields = data_of(indexed.note, names_set_in(indexed.note))
+    fields = data_of(indexed.note, non_default_fields(indexed.note))
     return json.dumps({**fields, "root": indexed.ref.root, "path": indexed.path})
 
 
@@ -9070,13 +9103,13 @@ def indexed_note_from(document: str) -> IndexedNote:
         values = {name: value for name, value in data.items() if name in Note._fields}
         values["edges"] = [Edge(**edge) for edge in data.get("edges", ())]
         values["anchors"] = [Anchor(**anchor) for key in ANCHOR_KEYS for anchor in data.get(key, ())]
-        note = Note(**{name: _frozen(value) for name, value in values.items()})  # type: ignore[arg-type]
+        note = Note(**{name: _list_as_tuple(value) for name, value in values.items()})  # type: ignore[arg-type]
         return IndexedNote(NoteRef(data.get("root", PERSONAL), note.id), data["path"], note)
     except (TypeError, ValueError, KeyError, AttributeError):
         raise sqlite3.DatabaseError("a stored note is damaged") from None
 
 
-def _frozen(value: object) -> object:
+def _list_as_tuple(value: object) -> object:
     """Turn a list into a tuple, and return any other value as it is."""
     return tuple(value) if isinstance(value, list) else value
 
@@ -9246,7 +9279,7 @@ class IndexFile:
         rows = self.db.execute(f"SELECT root, count(*), sum(stamp) FROM source {where} GROUP BY root")
         return {root: (count, total) for root, count, total in rows}
 
-    def some_files(self, start: int, count: int) -> list[tuple[str, str, int]]:
+    def files_in_range(self, start: int, count: int) -> list[tuple[str, str, int]]:
         """List the root, path and stamp of up to `count` files, from position `start` in sorted order."""
         sql = "SELECT root, path, stamp FROM source ORDER BY 1, 2 LIMIT ?, ?"
         return self.db.execute(sql, (start, count)).fetchall()
@@ -9361,7 +9394,7 @@ class IndexFile:
             self._unwritten_words.clear()
 
 
-def index_of(indexed_notes: Sequence[IndexedNote], searchable: Callable[[Note], SearchData]) -> IndexFile:
+def build_memory_index(indexed_notes: Sequence[IndexedNote], searchable: Callable[[Note], SearchData]) -> IndexFile:
     """Build an index in memory from these notes, so that any text can be searched as notes are."""
     index = IndexFile(IN_MEMORY)
     index.create()
@@ -9407,12 +9440,12 @@ class Filter(NamedTuple):
     tags: Sequence[str] = ()
     archived: bool = False  # whether to include archived notes
     untrusted: bool = True  # whether to include the notes of untrusted roots, such as team notes
-    borrowed: bool = True  # whether to include the unedited notes that `import --here` made
+    repository_text: bool = True  # whether to include the unedited notes that `import --here` made
 
 
 ACTIVE = Filter()
 EVERY_NOTE = Filter(archived=True)
-OWN_ACTIVE = Filter(untrusted=False, borrowed=False)
+OWN_ACTIVE = Filter(untrusted=False, repository_text=False)
 OWN_NOTES = Filter(archived=True, untrusted=False)
 
 
@@ -9486,7 +9519,7 @@ class Condition(NamedTuple):
     values: Sequence[object] = ()
 
 
-def _slots(values: Sequence[object]) -> str:
+def _sql_placeholders(values: Sequence[object]) -> str:
     """Return one SQL placeholder for each value, separated by commas."""
     return ", ".join("?" * len(values))
 
@@ -9503,19 +9536,19 @@ def _where(within: Filter) -> Condition:
     values: list[object] = []
     if not within.untrusted:
         parts.append("note.trusted")
-    if not within.borrowed:
+    if not within.repository_text:
         parts.append("NOT note.repository_text")
     if within.repo:
         owned = _owned_by(within.repo)
         parts.append(f"(note.scope = 'global' OR {owned.sql})")
         values += owned.values
     if within.types:
-        parts.append(f"note.type_order IN ({_slots(within.types)})")
+        parts.append(f"note.type_order IN ({_sql_placeholders(within.types)})")
         values += map(TYPES.index, within.types)
     if len(within.tags) > MAX_SQL_VALUES:
         raise UsageError(f"a filter is over the limit of {MAX_SQL_VALUES} tags; give fewer")
     if within.tags:
-        tagged = f"SELECT number FROM label WHERE kind = 'tag' AND value IN ({_slots(within.tags)})"
+        tagged = f"SELECT number FROM label WHERE kind = 'tag' AND value IN ({_sql_placeholders(within.tags)})"
         parts.append(f"note.number IN ({tagged})")
         values += map(str.lower, within.tags)
     return Condition(" AND ".join(parts), values)
@@ -9540,11 +9573,11 @@ class IndexReader:
         self._is_here = f"root NOT IN ({quoted_roots})"
         self._summary_columns = f"root, id, type, title, archived, scope, degree, size, NOT {self._is_here}"
 
-    def _refs(self, sql: str, values: Sequence[object] = ()) -> list[NoteRef]:
+    def _query_refs(self, sql: str, values: Sequence[object] = ()) -> list[NoteRef]:
         """Run a query that selects a root and an id, and return its rows as note references."""
         return list(map(NoteRef._make, self._run(sql, values)))
 
-    def _number(self, sql: str, values: Sequence[object] = ()) -> int:
+    def _query_number(self, sql: str, values: Sequence[object] = ()) -> int:
         """Run a query that selects one integer, and return it."""
         return int(self._run(sql, values).fetchone()[0])
 
@@ -9553,7 +9586,7 @@ class IndexReader:
     def refs_of(self, note_id: str) -> list[NoteRef]:
         """List the references of all notes with an id: the team's first, and other repositories' team notes last."""
         sql = f"SELECT root, id FROM note WHERE id = ? ORDER BY NOT {self._is_here}, {FIRST_OF_AN_ID}"
-        return self._refs(sql, (printable(note_id),))
+        return self._query_refs(sql, (replace_unprintable(note_id),))
 
     def with_id(self, note_id: str) -> list[IndexedNote]:
         """List the notes with an id, the team's first. Other repositories' team notes count only if none is here."""
@@ -9571,7 +9604,7 @@ class IndexReader:
                 return indexed
         return None
 
-    def find_near(self, note_id: str, root: str) -> IndexedNote | None:
+    def find_from_root(self, note_id: str, root: str) -> IndexedNote | None:
         """Find the note that an id means when a note in `root` refers to it, or return None.
 
         A note in the same root comes first, then one of the user's own, then one in the team folder here.
@@ -9603,7 +9636,7 @@ class IndexReader:
         """List the references of the notes that pass a filter, in one of the `ORDERS`. A limit of -1 means all."""
         where = _where(within)
         sql = f"SELECT root, id FROM note WHERE {where.sql} ORDER BY {ORDERS[order]}, id LIMIT ?"
-        return self._refs(sql, [*where.values, limit])
+        return self._query_refs(sql, [*where.values, limit])
 
     def summaries(self, within: Filter, order: str = "tree", limit: int = -1) -> list[NoteSummary]:
         """List summaries of the notes that pass a filter, in one of the `ORDERS`. A limit of -1 means all."""
@@ -9622,12 +9655,12 @@ class IndexReader:
 
     def count(self, within: Filter) -> int:
         where = _where(within)
-        return self._number(f"SELECT count(*) FROM note WHERE {where.sql}", where.values)
+        return self._query_number(f"SELECT count(*) FROM note WHERE {where.sql}", where.values)
 
     def with_label(self, kind: str, value: str, limit: int = -1) -> list[NoteRef]:
         """List the notes with a label, the active and recent first. Other repositories' team notes are left out."""
         sql = f"SELECT root, id FROM label JOIN note USING (number) WHERE kind = ? AND value = ? AND {self._is_here}"
-        return self._refs(f"{sql} ORDER BY archived, updated DESC, id LIMIT ?", (kind, value, limit))
+        return self._query_refs(f"{sql} ORDER BY archived, updated DESC, id LIMIT ?", (kind, value, limit))
 
     def repo_counts(self, just_own: bool = False) -> dict[str, int]:
         """Count each repository's active notes, the largest count first.
@@ -9635,8 +9668,8 @@ class IndexReader:
         `just_own` leaves out untrusted notes, and those imported unedited from a repository.
         """
         kinds = ["own-repo"] if just_own else ["own-repo", "others-repo"]
-        sql = f"SELECT value, count(*) FROM label WHERE kind IN ({_slots(kinds)}) GROUP BY value ORDER BY 2 DESC, 1"
-        return dict(self._run(sql, kinds))
+        sql = f"SELECT value, count(*) FROM label WHERE kind IN ({_sql_placeholders(kinds)})"
+        return dict(self._run(f"{sql} GROUP BY value ORDER BY 2 DESC, 1", kinds))
 
     def tag_counts(self) -> dict[str, int]:
         """Count the active notes that have each tag, the commonest first."""
@@ -9670,7 +9703,7 @@ class IndexReader:
         """List the active notes that pass a filter and have exactly this glob among their `paths`."""
         where = _where(within)
         sql = "SELECT root, id FROM label CROSS JOIN note USING (number) WHERE kind = 'glob' AND value = ?"
-        return self._refs(f"{sql} AND {where.sql} ORDER BY type_order, number", [glob, *where.values])
+        return self._query_refs(f"{sql} AND {where.sql} ORDER BY type_order, number", [glob, *where.values])
 
     def has_notes_of(self, repo: RepoRef) -> bool:
         owned = _owned_by(repo)
@@ -9687,14 +9720,18 @@ class IndexReader:
         has_anchor = "EXISTS (SELECT 1 FROM label WHERE label.number = note.number AND +kind = 'anchor')"
         found = set()
         for batch in batches(note_ids, MAX_SQL_VALUES):
-            found.update(self._refs(f"SELECT root, id FROM note WHERE id IN ({_slots(batch)}) AND {has_anchor}", batch))
+            found.update(
+                self._query_refs(
+                    f"SELECT root, id FROM note WHERE id IN ({_sql_placeholders(batch)}) AND {has_anchor}", batch
+                )
+            )
         return found
 
     def anchored_to(self, path: str, within: Filter) -> list[NoteRef]:
         """List the notes that pass a filter and are anchored to the code file at `path`, active ones first."""
         where = _where(within)
         sql = "SELECT root, id FROM label CROSS JOIN note USING (number) WHERE kind = 'anchor' AND value = ?"
-        return self._refs(f"{sql} AND {where.sql} ORDER BY archived, type_order, id", [path, *where.values])
+        return self._query_refs(f"{sql} AND {where.sql} ORDER BY archived, type_order, id", [path, *where.values])
 
     def captured_commits(self, repo: RepoRef) -> tuple[int, list[str]]:
         """Return how many active notes a repository has, and the commits at which the latest 50 were captured."""
@@ -9702,7 +9739,7 @@ class IndexReader:
         notes = f"FROM note WHERE {owned.sql} AND NOT archived"
         sql = f"SELECT captured_sha {notes} AND captured_sha NOT NULL ORDER BY updated DESC, id LIMIT 50"
         commits = unique(commit for (commit,) in self._run(sql, owned.values))
-        return self._number(f"SELECT count(*) {notes}", owned.values), commits
+        return self._query_number(f"SELECT count(*) {notes}", owned.values), commits
 
     # Links.
 
@@ -9713,7 +9750,7 @@ class IndexReader:
 
     def linking_to(self, note_id: str) -> list[NoteRef]:
         """List the notes, in any root, that link to an id."""
-        return self._refs("SELECT DISTINCT root, other FROM link WHERE id = ? AND outward = 0", (note_id,))
+        return self._query_refs("SELECT DISTINCT root, other FROM link WHERE id = ? AND outward = 0", (note_id,))
 
     def dangling(self) -> list[Link]:
         """List the links to an id that no note has, except those from other repositories' team notes."""
@@ -9729,7 +9766,7 @@ class IndexReader:
         # UNION visits a note once at each depth, however many ways lead to it, and the bound ends cycles.
         rows = self._run(
             f"""WITH RECURSIVE walk(id, depth) AS (
-                SELECT id, 0 FROM note WHERE id IN ({_slots(starts)})
+                SELECT id, 0 FROM note WHERE id IN ({_sql_placeholders(starts)})
                 UNION
                 SELECT note.id, depth + 1 FROM walk
                 CROSS JOIN link ON link.id = walk.id CROSS JOIN note ON note.id = link.other
@@ -9771,8 +9808,8 @@ class IndexReader:
         Only notes of these types and below this importance count. Each is mapped to its latest date.
         """
         rows = self._run(
-            f"SELECT root, id, seen FROM note WHERE NOT archived AND type IN ({_slots(types)}) AND importance < ? "
-            "AND seen < ? AND trusted AND NOT EXISTS "
+            f"SELECT root, id, seen FROM note WHERE NOT archived AND type IN ({_sql_placeholders(types)}) "
+            "AND importance < ? AND seen < ? AND trusted AND NOT EXISTS "
             f"(SELECT 1 FROM link WHERE link.id = note.id AND outward = 0 AND {self._is_here}) ORDER BY id",
             [*types, importance_below, moment],
         )
@@ -9788,7 +9825,7 @@ class IndexReader:
         """List the store's notes whose id another of its roots has too, in the order in which `find` takes them."""
         own = "FROM note WHERE trusted"
         shared = f"SELECT id {own} GROUP BY id HAVING count(*) > 1"
-        return self._refs(f"SELECT root, id {own} AND id IN ({shared}) ORDER BY id, {FIRST_OF_AN_ID}")
+        return self._query_refs(f"SELECT root, id {own} AND id IN ({shared}) ORDER BY id, {FIRST_OF_AN_ID}")
 
     def files(self) -> list[SourceFile]:
         """List the files that the index has read, except those in other repositories' team folders."""
@@ -9797,7 +9834,7 @@ class IndexReader:
     def files_of(self, note_id: str) -> list[SourceFile]:
         """List the files that have a note's id, except those in other repositories' team folders."""
         sql = f"SELECT * FROM source WHERE id = ? AND {self._is_here}"
-        return list(map(SourceFile._make, self._run(sql, (printable(note_id),))))
+        return list(map(SourceFile._make, self._run(sql, (replace_unprintable(note_id),))))
 
     def is_sound(self) -> bool:
         """Say whether SQLite finds no damage in the index."""
@@ -9811,7 +9848,7 @@ class IndexReader:
     def unindexed(self) -> list[NoteRef]:
         """List the notes whose file is recorded, but whose row, text or words are missing from the index."""
         whole = "SELECT root, id FROM note JOIN document USING (number) WHERE number IN (SELECT rowid FROM words)"
-        return self._refs(f"SELECT root, id FROM source WHERE id NOT NULL EXCEPT {whole}")
+        return self._query_refs(f"SELECT root, id FROM source WHERE id NOT NULL EXCEPT {whole}")
 
     # Words. Without FTS5, a pattern matches any word that starts with the pattern's first word.
 
@@ -9820,7 +9857,7 @@ class IndexReader:
         """Whether the index uses SQLite's FTS5 full-text search."""
         return self.file.has_fts
 
-    def _matching(self, patterns: Sequence[Pattern]) -> Condition:
+    def _match_condition(self, patterns: Sequence[Pattern]) -> Condition:
         """Return the SQL condition that a note's words match any of the patterns. Queued words are written first."""
         self.file.write_words()
         if self.has_fts:
@@ -9830,12 +9867,12 @@ class IndexReader:
 
     def count_matches(self, pattern: Pattern) -> int:
         """Count the notes whose words match a pattern, archived ones included."""
-        matching = self._matching([pattern])
-        return self._number(f"SELECT count(*) FROM words WHERE {matching.sql}", matching.values)
+        matching = self._match_condition([pattern])
+        return self._query_number(f"SELECT count(*) FROM words WHERE {matching.sql}", matching.values)
 
     def match_totals(self, patterns: Sequence[Pattern], within: Filter) -> tuple[int, int]:
         """Return how many active notes, and how many archived ones, pass a filter and match any of the patterns."""
-        matching = self._matching(patterns)
+        matching = self._match_condition(patterns)
         where = _where(within._replace(archived=True))
         counting = "total(archived) FROM words CROSS JOIN note ON note.number = words.rowid"
         if within._replace(archived=True) == EVERY_NOTE:  # With no filter, no match's row need be looked up.
@@ -9851,7 +9888,7 @@ class IndexReader:
 
         The score is FTS5's BM25. Without FTS5 it is 2 for a match in the note's names, and 1 for one elsewhere.
         """
-        matching = self._matching([pattern])
+        matching = self._match_condition([pattern])
         strength = Condition("-bm25(words, ?, ?)", [head_weight, body_weight])
         if not self.has_fts:
             strength = Condition("1 + (instr(head, ?) > 0)", matching.values)
@@ -9862,7 +9899,7 @@ class IndexReader:
 
     def spellings(self, candidates: Sequence[str]) -> list[str]:
         """List the words, as notes spell them, that match any of the candidate words. At most 200 notes are read."""
-        matching = self._matching([Pattern("any", candidates)])
+        matching = self._match_condition([Pattern("any", candidates)])
         highlighted = "highlight(words, 0, '|', '|') || highlight(words, 1, '|', '|')"
         rows = self._run(f"SELECT {highlighted} FROM words WHERE {matching.sql} LIMIT 200", matching.values)
         return sorted({word for (text,) in rows for word in text.split("|")[1::2]})
@@ -9903,14 +9940,14 @@ class IndexReader:
 
     def embeddings(self, numbers: Sequence[int]) -> dict[int, Embedding]:
         """Return the vectors and the words' sign bits of the notes with these row numbers, by number."""
-        sql = f"SELECT number, vectors, word_sign_bits FROM embedding WHERE number IN ({_slots(numbers)})"
+        sql = f"SELECT number, vectors, word_sign_bits FROM embedding WHERE number IN ({_sql_placeholders(numbers)})"
         rows = self._run(sql, numbers)
         return {number: Embedding(vectors=vectors, word_sign_bits=bits) for number, vectors, bits in rows}
 
     def filter_numbers(self, numbers: Sequence[int], within: Filter) -> list[tuple[int, bool]]:
         """List those row numbers whose notes pass a filter, each with whether it is another repository's team note."""
         where = _where(within)
-        sql = f"SELECT number, NOT {self._is_here} FROM note NOT INDEXED WHERE number IN ({_slots(numbers)})"
+        sql = f"SELECT number, NOT {self._is_here} FROM note NOT INDEXED WHERE number IN ({_sql_placeholders(numbers)})"
         return self._run(f"{sql} AND {where.sql}", [*numbers, *where.values]).fetchall()
 
     def rank_features(self, numbers: Sequence[int], within: Filter, here: RepoRef | None = None) -> list[RankFeatures]:
@@ -9921,7 +9958,7 @@ class IndexReader:
         for batch in batches(numbers, MAX_SQL_VALUES):
             rows = self._run(
                 f"SELECT number, root, id, importance, updated, archived, {applies.sql} FROM note NOT INDEXED "
-                f"WHERE number IN ({_slots(batch)}) AND {where.sql}",
+                f"WHERE number IN ({_sql_placeholders(batch)}) AND {where.sql}",
                 [*applies.values, *batch, *where.values],
             )
             features += [RankFeatures(number, NoteRef(root, note_id), *facts) for number, root, note_id, *facts in rows]
@@ -9976,7 +10013,7 @@ class Indexer:
         kept = set(kept).difference(root.name for root in files)
         # A team folder with no files is dropped whole, as its scan may have refused all of it.
         files = {root: stamps for root, stamps in files.items() if stamps or not root.owner}
-        stale = {root: _differing(stamps, index.stamps(root.name)) for root, stamps in files.items()}
+        stale = {root: _changed_paths(stamps, index.stamps(root.name)) for root, stamps in files.items()}
         total = sum(map(len, stale.values()))
         if total > SPILL_FILES:
             index.allow_spilling()
@@ -10039,7 +10076,7 @@ class Indexer:
         problems = []
         loaded = {}
         for path in paths:
-            shown = printable(path if are_clean else self._redact_name(path))
+            shown = replace_unprintable(path if are_clean else self._redact_name(path))
             indexed_path = path
             if shown != path:  # The index must hold no secret, even in a file's name.
                 indexed_path = f"{shown}#{short_hash(path, 6)}"
@@ -10096,7 +10133,7 @@ class Indexer:
         return chosen.as_indexed()
 
 
-def _differing(stamps: Stamps, indexed: Iterable[tuple[str, int]]) -> list[str]:
+def _changed_paths(stamps: Stamps, indexed: Iterable[tuple[str, int]]) -> list[str]:
     """List the paths that are new, gone or changed, comparing the scanned stamps with the indexed ones."""
     new = dict(stamps)
     changed = [path for path, stamp in indexed if new.pop(path, None) != stamp]
@@ -10135,7 +10172,7 @@ class SpotCheck:
         """Say whether every folder still has its recorded stamp, so that no file was added, renamed or deleted."""
         return all(stamp and stamp == folder_stamp(folder) for folder, stamp in self.folders.items())
 
-    def take_in(self, files: Iterable[tuple[Root, str]]) -> None:
+    def restamp_folders(self, files: Iterable[tuple[Root, str]]) -> None:
         """Update the recorded stamps of the folders above files that this program has just changed.
 
         The folders must have had their recorded stamps just before. Team folders are skipped.
@@ -10153,19 +10190,19 @@ class SpotCheck:
         bases = {name: f"{root.base}/" for name, root in self.roots.items()}
         try:
             for root, path, stamp in files:
-                if root in bases and _stamp(path, os.stat(bases[root] + path)) != stamp:
+                if root in bases and _file_stamp(path, os.stat(bases[root] + path)) != stamp:
                     return False
         except OSError:
             return False
         return True
 
-    def passes_turn(self, index: IndexFile, turn_file: str, count: int) -> bool:
+    def check_next_files(self, index: IndexFile, turn_file: str, count: int) -> bool:
         """Say whether the next `count` files in the rotation are unchanged, and move its position in `turn_file` on.
 
         At the end of a round all files are counted too, because a folder's time can miss a change.
         """
-        start = whole_number(read_mapping(turn_file).get("next"))
-        files = index.some_files(start, count)
+        start = positive_int_or_zero(read_mapping(turn_file).get("next"))
+        files = index.files_in_range(start, count)
         is_last = len(files) < count
         with contextlib.suppress(OSError):
             make_folder(os.path.dirname(turn_file))
@@ -10245,7 +10282,8 @@ class KnownRoots:
             if root.name not in self.teams.elsewhere:
                 self.here[root.name] = root
                 self.refused = [
-                    Problem(root.name, printable(self._redact(path)), "unreadable", refused[path]) for path in refused
+                    Problem(root.name, replace_unprintable(self._redact(path)), "unreadable", refused[path])
+                    for path in refused
                 ]
         return files
 
@@ -10320,7 +10358,7 @@ class LiveIndex:
         team_files = self.roots.scan_teams()
         index = None
         if os.path.isfile(self.path):
-            index = self._prepared(self.path, IndexFile.begin, busy_seconds=0.3)
+            index = self._open_and_prepare(self.path, IndexFile.begin, busy_seconds=0.3)
         if not index:
             return self.open() if any(team_files.values()) else None
         self._reader = IndexReader(index, self.teams.elsewhere)
@@ -10342,7 +10380,7 @@ class LiveIndex:
         if self._is_spot_checked and before.ref.kind.keeps_history:
             indexed = self.open().file.note(before.ref)
             if indexed and indexed != before.as_indexed():
-                self._take_hand_edit(Edit(indexed, before.as_indexed()))
+                self._record_hand_edit(Edit(indexed, before.as_indexed()))
 
     def update_after(self, write: Callable[[], list[tuple[Root, str]]]) -> None:
         """Run a function that changes note files and returns them, and then read those files into the index."""
@@ -10351,7 +10389,7 @@ class LiveIndex:
             spot_check = None
         files = write()
         if spot_check:
-            spot_check.take_in(files)
+            spot_check.restamp_folders(files)
         self.reread(files)
 
     def reread(self, files: Iterable[tuple[Root, str]]) -> None:
@@ -10414,42 +10452,42 @@ class LiveIndex:
         if not is_out_of_reach:
             with contextlib.suppress(OSError, AgentMemoryError, sqlite3.Error):
                 if is_damaged:
-                    return self._rebuilt_on_disk()
+                    return self._rebuild_on_disk()
                 return self._index_on_disk()
 
         copy = None
         if not is_damaged and os.path.isfile(self.path):
             with contextlib.suppress(sqlite3.Error):
-                copy = self._prepared(IN_MEMORY, self._copy_and_catch_up)
+                copy = self._open_and_prepare(IN_MEMORY, self._copy_and_catch_up)
         return copy or self._new_index(IN_MEMORY)
 
     def _index_on_disk(self) -> IndexFile:
         """Open the index on disk. If it is not current, take the lock and update or rebuild it."""
-        index = self._existing(self._is_current)  # This is the usual case, and needs no lock.
+        index = self._open_existing(self._is_current)  # This is the usual case, and needs no lock.
         if index:
             return index
         with self.lock.hold(READER_WAIT_SECONDS):
-            return self._existing(self._resume) or self._rebuilt_on_disk()
+            return self._open_existing(self._update_existing) or self._rebuild_on_disk()
 
-    def _existing(self, prepare: Callable[[IndexFile], bool]) -> IndexFile | None:
+    def _open_existing(self, prepare: Callable[[IndexFile], bool]) -> IndexFile | None:
         """Open the index file and run `prepare` on it. Return None if it is missing, damaged or rejected by that."""
         if not os.path.isfile(self.path):
             return None
         try:
-            return self._prepared(self.path, prepare)
+            return self._open_and_prepare(self.path, prepare)
         except sqlite3.Error as error:
             if is_damage(error):
                 return None
             raise
 
-    def _rebuilt_on_disk(self) -> IndexFile:
+    def _rebuild_on_disk(self) -> IndexFile:
         """Build a new index on disk under the lock, first saving overwritten text that only the old one has."""
         with self.lock.hold(READER_WAIT_SECONDS):
             self._rescue_overwritten()
             empty_index(self.path)
             return self._new_index(self.path)
 
-    def _prepared(
+    def _open_and_prepare(
         self, path: str, prepare: Callable[[IndexFile], bool], busy_seconds: float = BUSY_SECONDS
     ) -> IndexFile | None:
         """Connect to the index at `path`, and return it if `prepare` returns True. Else close it and return None."""
@@ -10482,7 +10520,7 @@ class LiveIndex:
         if not self._indexer.is_current(index, team_files, self.teams.elsewhere, just_teams=True):
             return False
         turn_file = self.workspace.path("cache", "turn.json")
-        if not spot_check.passes_turn(index, turn_file, self.workspace.limits.sweep_notes):
+        if not spot_check.check_next_files(index, turn_file, self.workspace.limits.sweep_notes):
             return False
 
         self.roots.here.update(spot_check.roots)
@@ -10490,7 +10528,7 @@ class LiveIndex:
         self._is_spot_checked = True
         return True
 
-    def _resume(self, index: IndexFile) -> bool:
+    def _update_existing(self, index: IndexFile) -> bool:
         """Bring an existing index up to date. Return False, and change nothing, if it is empty or another release's."""
         is_usable = index.begin()
         if is_usable:
@@ -10502,11 +10540,11 @@ class LiveIndex:
         with contextlib.closing(IndexFile(self.path, BUSY_SECONDS, self.workspace.kept_addresses)) as source:
             if source.begin():
                 source.copy_to(index)
-        return self._resume(index)
+        return self._update_existing(index)
 
     def _new_index(self, path: str) -> IndexFile:
         """Build an index at `path` from all the note files."""
-        return cast("IndexFile", self._prepared(path, self._fill))
+        return cast("IndexFile", self._open_and_prepare(path, self._fill))
 
     def _fill(self, index: IndexFile) -> bool:
         """Create the tables of an empty index and read every note file into it. Always return True."""
@@ -10533,10 +10571,10 @@ class LiveIndex:
                 continue  # History and reads are kept by id, and this id means the store's own note.
             # Without the lock the index on disk stays as it is, and reports this edit again.
             if self.lock.is_held or self.disk.is_dry_run:
-                self._take_hand_edit(edit)
+                self._record_hand_edit(edit)
         self._commit_index(index)
 
-    def _take_hand_edit(self, edit: Edit) -> None:
+    def _record_hand_edit(self, edit: Edit) -> None:
         """Record an edit made outside this program: save the old text in history, and log the note as in use.
 
         An editor keeps no history and leaves `updated` alone, so both are made up for here.
@@ -10585,9 +10623,9 @@ class LiveIndex:
         ):
             return
         if not current:
-            self._take_hand_edit(Edit(indexed, None))
+            self._record_hand_edit(Edit(indexed, None))
         elif current.masked.content_hash() != indexed.note.content_hash():
-            self._take_hand_edit(Edit(indexed, current.as_indexed()))
+            self._record_hand_edit(Edit(indexed, current.as_indexed()))
 
 
 # ==================================================================================================
@@ -10605,7 +10643,7 @@ class Change(NamedTuple):
     path: str | None = None  # where it should go, if that place is free
 
 
-def refusal(file: str, verb: str) -> str:
+def linked_file_refusal(file: str, verb: str) -> str:
     """Return the message that refuses to `verb` a file because it is reached through a link."""
     return (
         f"{file} is reached through a link, and agent-memory does not {verb} what is not in its own folders; "
@@ -10629,7 +10667,7 @@ class NoteStore:
         self.disk = disk
         self.store_fault: OSError | None = None  # why the store cannot be written; then only team notes can be
         self._own_emails = OwnEmails(workspace, may_remember=not disk.is_dry_run)
-        self.redact = Redactor(SECRET_RULES, self._is_kept)
+        self.redact = Redactor(SECRET_RULES, self._is_kept_address)
         self.lock = Lock(workspace.path(".lock"))
         self.history = History(workspace, disk, self.redact)
         self.tombstones = Tombstones(workspace)
@@ -10638,12 +10676,12 @@ class NoteStore:
         indexer = Indexer(disk, self.redact, searchable)
         self.live_index = LiveIndex(workspace, self.roots, indexer, self.history, self.reads, self.lock, progress)
 
-    def _is_kept(self, address: str) -> bool:
+    def _is_kept_address(self, address: str) -> bool:
         """Say whether redaction leaves an address alone: it is in `keepAddresses`, or is the user's own email."""
         listed = self.workspace.kept_addresses
-        if listed and is_listed(address, listed):
+        if listed and is_address_listed(address, listed):
             return True
-        return "@" in address and self._own_emails.holds(address)
+        return "@" in address and self._own_emails.is_own_address(address)
 
     # Reading.
 
@@ -10705,7 +10743,7 @@ class NoteStore:
         self.live_index.open()  # This comes before any file changes, or the change would pass for a hand edit.
         for change in changes:
             if change.before and not self.may_change(change.before.ref, change.cause):
-                raise AgentMemoryError(refusal(self.file_of(change.before), change.cause))
+                raise AgentMemoryError(linked_file_refusal(self.file_of(change.before), change.cause))
             note = change.before.note if change.before else change.after
             if self.store_fault and not note.team:
                 raise self.store_fault
@@ -10722,7 +10760,7 @@ class NoteStore:
         """
         before, after = change.before, change.after
         if not before:
-            root, path = self._wanted_place(change) or self._place_for(after)
+            root, path = self._requested_place(change) or self._place_for(after)
             self.write_file(root.file(path), self._bytes_for(change, path), after.team)
             return [(root, path)]
 
@@ -10735,7 +10773,7 @@ class NoteStore:
 
         root, path = old_root, before.path
         is_refiled = (after.type, after.archived) != (before.note.type, before.note.archived)
-        wanted = self._wanted_place(change)
+        wanted = self._requested_place(change)
         if wanted:
             root, path = wanted
         elif is_refiled and "move" in old_root.kind.causes:
@@ -10772,7 +10810,7 @@ class NoteStore:
                 f"the store, which keeps such text: {explain_os_error(self.store_fault, self.workspace)}"
             )
 
-    def _wanted_place(self, change: Change) -> tuple[Root, str] | None:
+    def _requested_place(self, change: Change) -> tuple[Root, str] | None:
         """Return the root and path that a change asks for, or None if it asks for none or that place is not free."""
         root, path = self.roots[PERSONAL], change.path
         if not path or not self.is_own_place(path):
@@ -10993,12 +11031,12 @@ STOP_WORDS = frozenset(
     "us ve was we were what when where which while who whom whose why will with would you your".split()
 )
 # In Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, words have no spaces between them, or carry particles.
-UNSPACED = (
+UNSPACED_SCRIPTS = (
     (0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3041, 0x30FA), (0x30FC, 0x30FF),
     (0x3400, 0x9FFF), (0xAC00, 0xD7AF), (0x20000, 0x2FFFF),
 )  # fmt: skip
 ASCII_BREAKS = {code: " " for code in range(128) if not chr(code).isalnum()}
-SIGN_NAMES = {"++": "plusplus ", "#": "sharp "}
+SYMBOL_NAMES = {"++": "plusplus ", "#": "sharp "}
 INFLECTIONS = ("ations", "ation", "ings", "ing", "ies", "ied", "ed", "es", "s", "e", "y")
 SHORTEST_CORRECTION = 5  # a shorter word is one typing error from too many real words
 
@@ -11010,7 +11048,7 @@ def _script_of(char: str) -> str:
 
     if unicodedata.category(char)[0] not in "LNM" or "\ufe00" <= char <= "\ufe0f":
         return " "
-    if any(low <= ord(char) <= high for low, high in UNSPACED):
+    if any(low <= ord(char) <= high for low, high in UNSPACED_SCRIPTS):
         return "u"
     return "w"
 
@@ -11022,28 +11060,28 @@ def words_of(text: str) -> list[str]:
     pairs of characters. `C++`, `C#` and `.NET` are spelt out, so that they stay searchable.
     """
     if "++" in text or "#" in text or ".NET" in text or ".net" in text:
-        text = regex(r"(?a)\+\+(?<=[A-Za-z]\+\+)|#(?<=\b[CcFf]#)").sub(lambda sign: SIGN_NAMES[sign[0]], text)
+        text = regex(r"(?a)\+\+(?<=[A-Za-z]\+\+)|#(?<=\b[CcFf]#)").sub(lambda sign: SYMBOL_NAMES[sign[0]], text)
         text = regex(r"\.(?:NET|(?<!\w\.)net)\b").sub(" dotnet", text)
     words = []
     for chunk in fold_accents(text).translate(ASCII_BREAKS).split():
         if chunk.isalpha() and chunk.islower() and chunk.isascii():
             words.append(chunk)
         else:
-            words += _words_in(chunk)
+            words += _words_of_chunk(chunk)
     return words
 
 
 @functools.lru_cache(10000)
-def _words_in(chunk: str) -> list[str]:
+def _words_of_chunk(chunk: str) -> list[str]:
     """Split a piece of text that has no spaces into lower-case words, each followed by its parts if it has any."""
     words: list[str] = []
     whole_words = [chunk] if chunk.isascii() else _split_scripts(chunk)
     for word in whole_words:
-        words += map(str.lower, [word, *_parts_of(word)])
+        words += map(str.lower, [word, *_identifier_parts(word)])
     return words
 
 
-def _parts_of(word: str) -> list[str]:
+def _identifier_parts(word: str) -> list[str]:
     """Split a name such as `getUser` or `sha256` at its capitals and digits. A plain word gives an empty list."""
     is_mixed_case = not (word.istitle() or word.isupper() or word == word.lower())
     ends_in_number = word[-1].isdigit() and word[:2].isalpha() and word.rstrip("0123456789").isalpha()
@@ -11122,7 +11160,7 @@ def one_edit_away(word: str) -> list[str]:
     return [edit for edit in unique(edits) if len(edit) >= SHORTEST_CORRECTION and edit not in STOP_WORDS]
 
 
-def overlap(first: frozenset[str], second: frozenset[str]) -> float:
+def jaccard_similarity(first: frozenset[str], second: frozenset[str]) -> float:
     """Return the Jaccard similarity of two sets: from 0 for nothing in common to 1 for the same members."""
     shared = len(first & second)
     return shared / (len(first) + len(second) - shared or 1)
@@ -11162,8 +11200,8 @@ LEVELS = (-10, -3, 3, 10)  # what the table's two bits for a dimension stand for
 LANE_BYTES = 4
 ONES = int.from_bytes(b"\1\0\0\0" * DIMENSIONS, "little")  # 1 in every lane
 LOWEST_LEVELS = ONES * LEVELS[0]
-SIGNS = ONES << 31  # each lane's top bit; adding it keeps a negative lane from borrowing from the next
-ROUNDING = SIGNS + (ONES << 23)  # this also adds half a step of each lane's top byte, to round it
+LANE_TOP_BITS = ONES << 31  # each lane's top bit; adding it keeps a negative lane from borrowing from the next
+ROUNDING = LANE_TOP_BITS + (ONES << 23)  # this also adds half a step of each lane's top byte, to round it
 LOW_BYTES = ONES * 255
 MIDDLES = ONES * 128  # 128 stands for zero when a dimension is one byte
 UNIT = 127  # the length of a unit vector, so that each dimension fits a byte
@@ -11171,10 +11209,10 @@ SIGN_BITS_BYTES = DIMENSIONS // 8
 LONGEST_WORD = 40
 LONGEST_PIECE = 18
 SCANNED_BYTES = 3000  # in so few bytes, a linear search is quicker than more halving
-REMEMBERED_WORDS = 40000
+CACHED_WORDS = 40000
 
 
-def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
+def word_pieces(word: str, is_entry: Callable[[str], object]) -> list[str]:
     """Split a word into the longest word-table entries that spell it, such as `web` and `##hook`.
 
     The list is empty if the entries cannot spell it, or if it is too long or not ASCII.
@@ -11196,9 +11234,9 @@ def pieces_of(word: str, is_entry: Callable[[str], object]) -> list[str]:
     return pieces
 
 
-def length_of(vector: int) -> float:
+def vector_length(vector: int) -> float:
     """Return the Euclidean length of a vector that is held in one integer, with 32 bits for each dimension."""
-    lanes = ((vector + SIGNS) ^ SIGNS).to_bytes(LANE_BYTES * DIMENSIONS, sys.byteorder)
+    lanes = ((vector + LANE_TOP_BITS) ^ LANE_TOP_BITS).to_bytes(LANE_BYTES * DIMENSIONS, sys.byteorder)
     return math.hypot(*memoryview(lanes).cast("i"))
 
 
@@ -11207,7 +11245,7 @@ def unit_vector_of(vector: int) -> int:
     if not vector:
         return 0
     # The lanes cannot be divided in one step, so they are scaled up until each one's top byte holds the result.
-    raised = vector * int((UNIT << 24) / length_of(vector)) + ROUNDING
+    raised = vector * int((UNIT << 24) / vector_length(vector)) + ROUNDING
     return (raised >> 24 & LOW_BYTES) - MIDDLES
 
 
@@ -11218,7 +11256,7 @@ def pack_vector(unit_vector: int) -> bytes:
 
 def sign_bits_of(vector: int) -> bytes:
     """Reduce a vector to one bit for each dimension, its sign. Similar vectors differ in few of these bits."""
-    top_bytes = (vector + SIGNS).to_bytes(LANE_BYTES * DIMENSIONS, "big")[::LANE_BYTES]
+    top_bytes = (vector + LANE_TOP_BITS).to_bytes(LANE_BYTES * DIMENSIONS, "big")[::LANE_BYTES]
     return int(top_bytes.translate(b"0" * 128 + b"1" * 128), 2).to_bytes(SIGN_BITS_BYTES, "big")
 
 
@@ -11242,11 +11280,11 @@ class WordTable:
         pairs = [first + second for first in lanes for second in lanes]
         self._lanes_of_byte = [first + second for first in pairs for second in pairs]
 
-        self.entry: Callable[[str], str | None] = functools.cache(self._search)
-        self.vector = functools.lru_cache(REMEMBERED_WORDS)(self._vector)
-        self.sign_bits = functools.lru_cache(REMEMBERED_WORDS)(self._sign_bits)
+        self.entry: Callable[[str], str | None] = functools.cache(self._find_entry)
+        self.vector = functools.lru_cache(CACHED_WORDS)(self._vector)
+        self.sign_bits = functools.lru_cache(CACHED_WORDS)(self._sign_bits)
 
-    def _search(self, word: str) -> str:
+    def _find_entry(self, word: str) -> str:
         """Find a word's line by binary search, and return what follows the word. It is empty if there is no line."""
         data, sought = self._data, f"{word} ".encode()
         low, high = self._start, len(data)
@@ -11265,7 +11303,7 @@ class WordTable:
         """Return a word's vector. A word that the table lacks gets the sum of its pieces' vectors, or else 0."""
         entry = self.entry(word)
         if not entry:
-            return sum(map(self.vector, pieces_of(word, self.entry)))
+            return sum(map(self.vector, word_pieces(word, self.entry)))
         scale, codes = entry.split()
         lanes = b"".join(operator.itemgetter(*binascii.a2b_base64(codes))(self._lanes_of_byte))
         return (int.from_bytes(lanes, "little") + LOWEST_LEVELS) * int(scale)
@@ -11293,15 +11331,15 @@ def word_table() -> WordTable | None:
 
 PASSAGE_WORDS = 20
 MAX_PASSAGES = 24
-MAX_MEANT_WORDS = 4800
-MAX_MARKED_WORDS = 600
-MAX_SOUGHT_WORDS = 12
+MAX_EMBEDDED_WORDS = 4800
+MAX_SIGN_BIT_WORDS = 600
+MAX_COVERAGE_WORDS = 12
 UNRELATED_BITS = 0.45 * DIMENSIONS  # sign bits that differ in more places are no more alike than by chance
 UNSEEN_NOTES = 5  # so many more notes are taken to lack each word, so that one shared by very few notes still counts
 # These weigh the parts of a similarity. On the same scale, a match of all the question's words counts about 1.
 WHOLE_WEIGHT = 2.0
 PASSAGE_WEIGHT = 2.0
-COVER_WEIGHT = 4.0
+COVERAGE_WEIGHT = 4.0
 LENGTH_COST = 0.6  # a long note has something similar to any word
 LATER_PASSAGE_COST = 0.04
 
@@ -11327,9 +11365,9 @@ def cosine(first: Sequence[int], second: bytes) -> float:
 
 
 def _words_to_embed(text: str) -> list[str]:
-    """List the first `MAX_MEANT_WORDS` of these space-separated words that are not stop words."""
+    """List the first `MAX_EMBEDDED_WORDS` of these space-separated words that are not stop words."""
     words = (word for word in text.split() if word not in STOP_WORDS)
-    return list(itertools.islice(words, MAX_MEANT_WORDS))
+    return list(itertools.islice(words, MAX_EMBEDDED_WORDS))
 
 
 def search_data_of(note: Note) -> SearchData:
@@ -11347,19 +11385,19 @@ def search_data_of(note: Note) -> SearchData:
     head_vector = unit_vector_of(table.sum(head))
     vectors = [unit_vector_of(2 * unit_vector_of(part) + head_vector) for part in (sum(passages), *passages)]
 
-    word_sign_bits = b"".join(map(table.sign_bits, unique(head + body)[:MAX_MARKED_WORDS]))
+    word_sign_bits = b"".join(map(table.sign_bits, unique(head + body)[:MAX_SIGN_BIT_WORDS]))
     packed_vectors = b"".join(map(pack_vector, vectors))
     embedding = Embedding(table.checksum, sign_bits_of(vectors[0]), packed_vectors, word_sign_bits)
     return words._replace(embedding=embedding)
 
 
 @functools.cache
-def _bits_apart(byte: int) -> bytes:
+def _hamming_table(byte: int) -> bytes:
     """Return a table for `bytes.translate` that maps each byte to the number of bits in which it differs from this."""
     if not byte:
         return bytes(bin(other).count("1") for other in range(256))
     differences = int.from_bytes(bytes(range(256)), "big") ^ int.from_bytes(bytes([byte]) * 256, "big")
-    return differences.to_bytes(256, "big").translate(_bits_apart(0))
+    return differences.to_bytes(256, "big").translate(_hamming_table(0))
 
 
 class SignBitMatrix:
@@ -11370,7 +11408,7 @@ class SignBitMatrix:
 
     def distances(self, sign_bits: bytes) -> bytes:
         """Return the Hamming distance from `sign_bits` to each vector of the matrix, as one byte for each."""
-        counts = [column.translate(_bits_apart(byte)) for column, byte in zip(self._columns, sign_bits)]
+        counts = [column.translate(_hamming_table(byte)) for column, byte in zip(self._columns, sign_bits)]
         return sum(int.from_bytes(count, "big") for count in counts).to_bytes(len(self._columns[0]), "big")
 
 
@@ -11382,12 +11420,12 @@ class QueryEmbedding:
         weighted_vectors = (table.vector(word) * round(4 * rarity**0.5) for word, rarity in idf.items())
         vector = unit_vector_of(sum(weighted_vectors))
         self._sign_bits = sign_bits_of(vector)
-        self._point = tuple(pack_vector(vector))
+        self._packed_vector = tuple(pack_vector(vector))
 
         # The heaviest words are also compared one by one with the words of each note.
-        weights = {word: length_of(table.vector(word)) ** 0.5 for word in idf if table.vector(word)}
+        weights = {word: vector_length(table.vector(word)) ** 0.5 for word in idf if table.vector(word)}
         heaviest = sorted(weights, key=lambda word: weights[word] * idf[word], reverse=True)
-        self._sought = {word: weights[word] for word in heaviest[:MAX_SOUGHT_WORDS]}
+        self._coverage_weights = {word: weights[word] for word in heaviest[:MAX_COVERAGE_WORDS]}
 
     def nearest(self, index: IndexReader, within: Filter, count: int) -> list[int]:
         """List the row numbers of the `count` notes most similar to the question, judged roughly by sign bits."""
@@ -11401,7 +11439,7 @@ class QueryEmbedding:
                 at = distances.find(distance, at + 1)
         return nearest
 
-    def _covers(self, embeddings: Sequence[Embedding]) -> list[float]:
+    def _coverages(self, embeddings: Sequence[Embedding]) -> list[float]:
         """Score each note from 0 to 1 by how well it covers the question's words, with the same or similar words.
 
         A word that most of these notes cover counts for little.
@@ -11412,7 +11450,7 @@ class QueryEmbedding:
 
         coverages = [0.0] * len(embeddings)
         total = 0.0
-        for word, weight in self._sought.items():
+        for word, weight in self._coverage_weights.items():
             distances = all_words.distances(self.table.sign_bits(word))
             nearest = [min(distances[start:end], default=DIMENSIONS) for start, end in zip([0, *ends], ends)]
             gaps = [min(bits / UNRELATED_BITS, 1) for bits in nearest]  # 0 for the very word, 1 for nothing like it
@@ -11427,13 +11465,15 @@ class QueryEmbedding:
         The score adds up the whole note's cosine, its best passage's, and its coverage of the question's words.
         """
         scores = []
-        for embedding, coverage in zip(embeddings, self._covers(embeddings)):
+        for embedding, coverage in zip(embeddings, self._coverages(embeddings)):
             vectors = embedding.vectors
             starts = range(0, len(vectors), DIMENSIONS)
-            whole, *passages = (cosine(self._point, vectors[start : start + DIMENSIONS]) for start in starts)
+            whole, *passages = (cosine(self._packed_vector, vectors[start : start + DIMENSIONS]) for start in starts)
             best = max(passage - LATER_PASSAGE_COST * math.log(place) for place, passage in enumerate(passages, 1))
             length = math.log(10 + len(embedding.word_sign_bits) // SIGN_BITS_BYTES)
-            scores.append(WHOLE_WEIGHT * whole + PASSAGE_WEIGHT * best + COVER_WEIGHT * coverage - LENGTH_COST * length)
+            scores.append(
+                WHOLE_WEIGHT * whole + PASSAGE_WEIGHT * best + COVERAGE_WEIGHT * coverage - LENGTH_COST * length
+            )
         return scores
 
 
@@ -11483,7 +11523,7 @@ class Query(NamedTuple):
         return [term.pattern for term in self.terms if term.pattern.kind != "near"]
 
 
-def _term(index: IndexReader, kind: str, words: Sequence[str], weight: float = 1.0) -> list[Term]:
+def _term_if_matched(index: IndexReader, kind: str, words: Sequence[str], weight: float = 1.0) -> list[Term]:
     """Make a search term and count the notes that match it. Return it in a list, which is empty if none do."""
     if not index.has_fts:
         words = [rough_stem(words[0])]
@@ -11502,14 +11542,14 @@ def _word_terms(index: IndexReader, word: str, is_starred: bool) -> list[Term]:
     if is_unspaced(word):
         return _unspaced_terms(index, word)
     if is_starred:
-        return _term(index, "prefix", [word])
-    exact = _term(index, "word", [word])
+        return _term_if_matched(index, "prefix", [word])
+    exact = _term_if_matched(index, "word", [word])
     if len(word) < 4 or not word.isalpha() or not index.has_fts:
         return exact
 
     stem = rough_stem(word)
     prefix = stem if len(stem) > 3 else word
-    by_prefix = _term(index, "prefix", [prefix], PREFIX_WEIGHT)
+    by_prefix = _term_if_matched(index, "prefix", [prefix], PREFIX_WEIGHT)
     if exact and (not by_prefix or by_prefix[0].doc_frequency <= exact[0].doc_frequency):
         # The prefix finds no more notes, so one term takes both weights and a second query is spared.
         return [exact[0]._replace(weight=1 + PREFIX_WEIGHT)]
@@ -11519,10 +11559,10 @@ def _word_terms(index: IndexReader, word: str, is_starred: bool) -> list[Term]:
 def _unspaced_terms(index: IndexReader, word: str) -> list[Term]:
     """List the search terms for one character, or a pair, of a script without spaces, such as Chinese or Korean."""
     if len(word) == 1:  # it can start any pair
-        return _term(index, "prefix", [word])
-    terms = _term(index, "word", [word])
+        return _term_if_matched(index, "prefix", [word])
+    terms = _term_if_matched(index, "word", [word])
     if word[1] in KOREAN_PARTICLES:  # a word of one syllable, paired with its particle
-        terms += _term(index, "word", [word[0]], PREFIX_WEIGHT)
+        terms += _term_if_matched(index, "word", [word[0]], PREFIX_WEIGHT)
     return terms
 
 
@@ -11546,7 +11586,7 @@ def _corrected_terms(index: IndexReader, word: str) -> list[Term]:
 
     terms = []
     for spelling in list(by_stem.values())[:MAX_CORRECTIONS]:
-        terms += _term(index, "word", [spelling], TYPO_WEIGHT)
+        terms += _term_if_matched(index, "word", [spelling], TYPO_WEIGHT)
     return terms
 
 
@@ -11559,7 +11599,7 @@ def _near_terms(index: IndexReader, words: Sequence[str], known: Collection[str]
 
     terms = []
     for pair in pairs[:MAX_TERMS]:
-        terms += _term(index, "near", pair, NEAR_WEIGHT)
+        terms += _term_if_matched(index, "near", pair, NEAR_WEIGHT)
     return terms
 
 
@@ -11599,7 +11639,7 @@ def query_for(index: IndexReader, question: str) -> Query:
     return Query(question, terms, idf, corrections, known_share(idf), total, unknown_share)
 
 
-def relevance(
+def bm25_scores(
     index: IndexReader, terms: Iterable[Term], total: int | None = None, only_best: bool = False
 ) -> dict[int, float]:
     """Score each note that matches a term by the weighted sum of its BM25 scores. The keys are row numbers.
@@ -11627,7 +11667,7 @@ def relevance(
 
 def notes_with_word(index: IndexReader, word: str) -> list[NoteRef]:
     """List the notes, archived ones too, that have a word in any of its inflections."""
-    numbers = list(relevance(index, _term(index, "word", [word])))
+    numbers = list(bm25_scores(index, _term_if_matched(index, "word", [word])))
     return [features.ref for features in index.rank_features(numbers, EVERY_NOTE)]
 
 
@@ -11642,8 +11682,8 @@ ELSEWHERE_FACTOR = 0.8
 GREATEST_FACTOR = (1 + IMPORTANCE_STEP * (10 - DEFAULT_IMPORTANCE)) * (1 + RECENCY_BONUS)
 NAMED_FACTOR = 1.5  # a note that is asked for by its exact id or key gets this times the best score
 # With a smaller share of its words in the word table, a question may be a name, another language or nonsense.
-KNOWN_ENOUGH = 0.5
-LEAST_FIT = -0.6  # the similarity that a note needs if it has no word of the question
+MIN_KNOWN_SHARE = 0.5
+MIN_SIMILARITY = -0.6  # the similarity that a note needs if it has no word of the question
 CANDIDATES_PER_STEP = 25
 MOST_AS_LAST_SEEN = 3  # more team notes of other repositories could crowd out this one's answer
 
@@ -11671,12 +11711,12 @@ class Hit(NamedTuple):
     has_words: bool  # False if it was found by its embedding alone
 
 
-def _hit(features: RankFeatures, score: float) -> Hit:
+def _make_hit(features: RankFeatures, score: float) -> Hit:
     """Make a note's hit with this score, rounded. Its `fit` and `has_words` are filled in later, by `rank`."""
     return Hit(features.ref, round(score, 6), features.number, features.archived, 0.0, True)
 
 
-def _standing_factor(features: RankFeatures) -> float:
+def _score_multiplier(features: RankFeatures) -> float:
     """Return what a note's score is multiplied by for its importance, its age, and being archived or from elsewhere."""
     factor = 1 + IMPORTANCE_STEP * (features.importance - DEFAULT_IMPORTANCE)
     if features.updated:
@@ -11693,7 +11733,7 @@ def _best_first(hits: Iterable[Hit]) -> list[Hit]:
     return sorted(hits, key=lambda hit: (-hit.score, hit.ref.id, hit.ref.root))
 
 
-def _select(
+def _select_best(
     index: IndexReader, scores: Mapping[int, float], within: Filter, limit: int, here: RepoRef | None = None
 ) -> list[Hit]:
     """Pick the `limit` best notes that pass the filter, after adjusting `scores` for importance, age and the like.
@@ -11706,7 +11746,7 @@ def _select(
         if len(hits) == limit and round(scores[numbers[0]] * GREATEST_FACTOR, 6) < hits[-1].score:
             break
         for features in index.rank_features(numbers, within, here):
-            hits.append(_hit(features, scores[features.number] * _standing_factor(features)))
+            hits.append(_make_hit(features, scores[features.number] * _score_multiplier(features)))
         hits = _best_first(hits)
         if here:
             surplus = [hit for hit in hits if hit.ref.root in index.elsewhere][MOST_AS_LAST_SEEN:]
@@ -11715,7 +11755,7 @@ def _select(
     return hits
 
 
-def _closeness(
+def _rerank_similarities(
     index: IndexReader, query: Query, by_words: Mapping[int, float], within: Filter, rerank: RerankCounts
 ) -> dict[int, float]:
     """Return the embedding similarity to the query of each candidate that is to be reranked, by row number.
@@ -11737,7 +11777,7 @@ def _closeness(
                 numbers.append(number)
         if len(numbers) >= rerank.by_words:
             break
-    if rerank.by_meaning and query.known_share >= KNOWN_ENOUGH:
+    if rerank.by_meaning and query.known_share >= MIN_KNOWN_SHARE:
         numbers += query_embedding.nearest(index, within, rerank.by_meaning)
 
     embeddings = index.embeddings(unique(numbers + as_last_seen[: rerank.by_words]))
@@ -11745,7 +11785,7 @@ def _closeness(
     return {
         number: similarity
         for number, similarity in zip(embeddings, similarities)
-        if number in by_words or similarity >= LEAST_FIT
+        if number in by_words or similarity >= MIN_SIMILARITY
     }
 
 
@@ -11772,16 +11812,16 @@ def rank(
     With `here`, notes that do not apply in that repository count for less.
     """
     wants_few_of_all = within._replace(archived=True) == EVERY_NOTE and limit <= BEST_CANDIDATES // 20
-    by_words = relevance(index, query.terms, query.total, wants_few_of_all)
+    by_words = bm25_scores(index, query.terms, query.total, wants_few_of_all)
 
-    similarities = _closeness(index, query, by_words, within, rerank)
+    similarities = _rerank_similarities(index, query, by_words, within, rerank)
     full_match = sum(query.idf.values())
     least = min([*similarities.values(), 0])  # it is subtracted, so that no note loses by being reranked
     scores = dict(by_words)
     for number, similarity in similarities.items():
         scores[number] = by_words.get(number, 0) + full_match * query.known_share * (similarity - least)
 
-    hits = _select(index, scores, within, limit, here)
+    hits = _select_best(index, scores, within, limit, here)
     hits = _named_first(index, query, hits, by_words, within)
     hits = _with_team_first(hits, index.elsewhere)
 
@@ -11798,9 +11838,9 @@ def _named_first(
     """Put in front of `hits` the notes whose id or key is the whole query, if their row numbers are in `among`."""
     if not hits:
         return []
-    name = printable(query.text.strip())
+    name = replace_unprintable(query.text.strip())
     numbers = [number for number in index.numbers_named(name.lower(), name) if number in among]
-    first = [_hit(features, hits[0].score * NAMED_FACTOR) for features in index.rank_features(numbers, within)]
+    first = [_make_hit(features, hits[0].score * NAMED_FACTOR) for features in index.rank_features(numbers, within)]
     return first + [hit for hit in hits if hit.number not in numbers]
 
 
@@ -11827,7 +11867,7 @@ def match_totals(index: IndexReader, query: Query, within: Filter) -> tuple[int,
 GOOD_FIT = -1.3
 CHANCE_PER_WORD_SHARE = 7.0
 CHANCE_PER_LOG_NOTES = 0.28
-STRANGER_COST = 5.0  # "do we use kustomize?" is about the one word that no note has
+UNKNOWN_WORD_COST = 5.0  # "do we use kustomize?" is about the one word that no note has
 GOOD_FIT_BY_WORDS = 0.3  # for a question whose words the table does not know
 WEAKEST_HIT = 0.65  # below this share of both the best score and the best fit, a hit is not worth its context
 WEAKEST_HIT_BY_WORDS = 0.3
@@ -11856,7 +11896,7 @@ def claims_on(index: IndexReader, target: NoteRef) -> list[NoteRef]:
     return [ref for ref in claimants if ref.root == target.root or (ref.kind.is_trusted and target.kind.is_trusted)]
 
 
-def _heirs(index: IndexReader, indexed: IndexedNote, remembered: bool) -> Iterator[IndexedNote]:
+def _direct_successors(index: IndexReader, indexed: IndexedNote, remembered: bool) -> Iterator[IndexedNote]:
     """Yield the notes that an archived note was directly merged into or superseded by.
 
     Without `remembered`, its own `superseded_by` is ignored, and only claims that are valid now count.
@@ -11866,13 +11906,13 @@ def _heirs(index: IndexReader, indexed: IndexedNote, remembered: bool) -> Iterat
     if remembered:
         successor_ids.append(note.superseded_by)
     for next_id in filter(None, successor_ids):
-        successor = index.find_near(next_id, indexed.ref.root)
+        successor = index.find_from_root(next_id, indexed.ref.root)
         if successor:
             yield successor
 
     for claimant in index.notes(claims_on(index, indexed.ref)):
         # Release 1.0.0 let any note supersede another, and recorded nothing in the note that it archived.
-        if not claim_fault(claimant.note, note) or (remembered and note == as_decayed(note)):
+        if not supersede_error(claimant.note, note) or (remembered and note == as_decayed(note)):
             yield claimant
 
 
@@ -11887,7 +11927,7 @@ def successor_of(index: IndexReader, indexed: IndexedNote, remembered: bool = Tr
     for current in queue:
         if not current.note.archived and current is not indexed:
             return current
-        for successor in _heirs(index, current, remembered):
+        for successor in _direct_successors(index, current, remembered):
             if successor.ref not in seen:
                 seen.add(successor.ref)
                 queue.append(successor)
@@ -11896,14 +11936,14 @@ def successor_of(index: IndexReader, indexed: IndexedNote, remembered: bool = Tr
     return queue[-1]
 
 
-def _good_fit(query: Query) -> float:
+def _good_fit_threshold(query: Query) -> float:
     """Return the `fit` that a hit needs to be a good answer to this query, and not a match by chance."""
     chance = CHANCE_PER_WORD_SHARE / max(len(query.idf), 2) + CHANCE_PER_LOG_NOTES * math.log(query.total or 1)
-    with_embeddings = GOOD_FIT + chance + STRANGER_COST * query.unknown_share
+    with_embeddings = GOOD_FIT + chance + UNKNOWN_WORD_COST * query.unknown_share
     return query.known_share * with_embeddings + (1 - query.known_share) * GOOD_FIT_BY_WORDS
 
 
-def _standing_answers(index: IndexReader, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
+def _resolve_archived_hits(index: IndexReader, hits: Sequence[Hit]) -> dict[NoteRef, Hit]:
     """Map each note that should be shown to its hit, with an archived note replaced by its successor if it has one.
 
     A note that the user archived is left out.
@@ -11920,7 +11960,7 @@ def _standing_answers(index: IndexReader, hits: Sequence[Hit]) -> dict[NoteRef, 
     return answers
 
 
-def _holders_of_name(index: IndexReader, question: str, among: Iterable[NoteRef]) -> list[NoteRef]:
+def _notes_with_identifier(index: IndexReader, question: str, among: Iterable[NoteRef]) -> list[NoteRef]:
     """List the notes in `among` that have a question such as `__init__` as their id or key, or exactly in their text.
 
     The words of such an identifier alone would mislead. A question that is a plain word, or several, finds none.
@@ -11941,7 +11981,7 @@ def strong_answers(index: IndexReader, prompt: str, here: RepoRef) -> list[NoteR
     margin += (1 - query.known_share) * UNASKED_MARGIN_BY_WORDS
     distinctive = [term for term in query.terms if term.doc_frequency <= MAX_DOC_FREQUENCY]
     hits = rank(index, query._replace(terms=distinctive), Filter(here), MAX_UNASKED, rerank=FOR_PROMPT)
-    return [hit.ref for hit in hits if hit.fit >= _good_fit(query) + margin]
+    return [hit.ref for hit in hits if hit.fit >= _good_fit_threshold(query) + margin]
 
 
 def answers_to(
@@ -11955,10 +11995,10 @@ def answers_to(
     query = query_for(index, question)
     within = Filter(only, archived=True)
     hits = rank(index, query, within, limit, here, FOR_RECALL)
-    answers = _standing_answers(index, hits)
+    answers = _resolve_archived_hits(index, hits)
     if len(hits) == limit and len(answers) < limit // 2:  # archived notes have taken most places
         active_hits = rank(index, query, Filter(only), limit, here, FOR_RECALL)
-        answers = _standing_answers(index, _best_first([*hits, *active_hits]))
+        answers = _resolve_archived_hits(index, _best_first([*hits, *active_hits]))
 
     best_fit = max((hit.fit for hit in answers.values()), default=0)
     best_score = max((hit.score for hit in answers.values()), default=0)
@@ -11972,8 +12012,8 @@ def answers_to(
         active, _ = match_totals(index, query, within)
         unseen = max(active - len(answers), 0)
 
-    exact = _holders_of_name(index, question.strip(), answers)
-    is_weak = best_fit < _good_fit(query) and not exact
+    exact = _notes_with_identifier(index, question.strip(), answers)
+    is_weak = best_fit < _good_fit_threshold(query) and not exact
     guesses = list(answers)[:GUESSES] if is_weak else []
     matched_by = {}
     for ref in [*exact, *guesses, *near_best]:
@@ -12089,7 +12129,7 @@ class ComparableNote:
 
 def describe_similarity(first: ComparableNote, second: ComparableNote) -> str | None:
     """Say how two notes repeat or contradict each other, in a phrase such as "much in common with", or else None."""
-    by_text = overlap(first.text, second.text)
+    by_text = jaccard_similarity(first.text, second.text)
     difference = None
     if not first.title.isdisjoint(second.title):
         difference = disagreement(first.claim, second.claim)
@@ -12100,7 +12140,9 @@ def describe_similarity(first: ComparableNote, second: ComparableNote) -> str | 
     if difference:
         return f"the same claim, with another {difference}, as"
 
-    has_same_subject = overlap(first.title, second.title) >= 0.5 or not first.places.isdisjoint(second.places)
+    has_same_subject = jaccard_similarity(first.title, second.title) >= 0.5 or not first.places.isdisjoint(
+        second.places
+    )
     if by_text >= 0.5 or (by_text >= 0.25 and has_same_subject):
         return "much in common with"
     if by_text >= 0.18 and first.vector and cosine(first.vector, second.vector) >= SAME_MEANING:
@@ -12115,10 +12157,10 @@ def similar_note(index: IndexReader, indexed: IndexedNote) -> tuple[str, str] | 
     opening = content_words(f"{indexed.note.title}\n{indexed.note.body[:2000]}")
     terms = []
     for word in unique(opening)[:12]:
-        terms += _term(index, "word", [word])
+        terms += _term_if_matched(index, "word", [word])
     shared = [term for term in terms if term.doc_frequency > 1]
     rarest = sorted(shared, key=lambda term: term.doc_frequency)[:5]
-    hits = _select(index, relevance(index, rarest), ACTIVE, 1 + NEIGHBOURS_COMPARED)
+    hits = _select_best(index, bm25_scores(index, rarest), ACTIVE, 1 + NEIGHBOURS_COMPARED)
 
     comparable = ComparableNote(indexed.note)
     for other in index.notes(hit.ref for hit in hits if hit.ref.id != indexed.ref.id):
@@ -12256,7 +12298,7 @@ PASSAGE = (
     r"|.{100,300}(?:\n|[.!?] |。)|.{100,300} |.{300}"
 )
 LONG_BODY = 1000
-LONG_NOTES_HEARD = 3
+LONG_NOTES_TRIED = 3
 MAX_RANKED_PASSAGES = 150
 MAX_SHOWN_PASSAGES = 20
 GAP_MARK = "[…]"
@@ -12301,18 +12343,18 @@ def answering_passages(body: str, question: str) -> tuple[list[Passage], bool]:
     indexed_notes = [
         IndexedNote(ref, "", Note(title=passage.heading, body=passage.text)) for ref, passage in by_ref.items()
     ]
-    with contextlib.closing(index_of(indexed_notes, search_data_of)) as index:
+    with contextlib.closing(build_memory_index(indexed_notes, search_data_of)) as index:
         answers = answers_to(IndexReader(index), question, MAX_SHOWN_PASSAGES, None)
     return [by_ref[ref] for ref in answers.hits], not answers.is_weak
 
 
-def _stems_held(text: str, stems: Iterable[str]) -> int:
+def _count_stems_in(text: str, stems: Iterable[str]) -> int:
     """Count the stems that occur in `text`, ignoring case and accents."""
     folded = fold_accents(text).lower()
     return sum(stem in folded for stem in stems)
 
 
-def with_long_notes(index: IndexReader, answers: Answers, within: Filter) -> Answers:
+def promote_long_note(index: IndexReader, answers: Answers, within: Filter) -> Answers:
     """Put a long note first in `answers` if one of its passages answers the question better than the best hit does.
 
     As a whole, a long note matches a question poorly. If it is the best hit already, a good passage means that the
@@ -12322,18 +12364,18 @@ def with_long_notes(index: IndexReader, answers: Answers, within: Filter) -> Ans
     long_notes = index.longer_than(LONG_BODY, within)
     if not long_notes or not answers.hits:
         return answers
-    scores = relevance(index, query.terms, query.total)
+    scores = bm25_scores(index, query.terms, query.total)
     matching = sorted(scores.keys() & long_notes.keys(), key=lambda number: (-scores[number], number))
 
     (best,) = index.notes(list(answers.hits)[:1])
     stems = set(map(rough_stem, query.idf))
-    to_beat = _stems_held(best.note.text(), stems)
-    for indexed in index.notes(long_notes[number] for number in matching[:LONG_NOTES_HEARD]):
+    to_beat = _count_stems_in(best.note.text(), stems)
+    for indexed in index.notes(long_notes[number] for number in matching[:LONG_NOTES_TRIED]):
         body = indexed.note.body
         if indexed.ref == best.ref:
             is_promising = answers.is_weak
         else:
-            is_promising = any(_stems_held(passage.text, stems) > to_beat for passage in passages_of(body))
+            is_promising = any(_count_stems_in(passage.text, stems) > to_beat for passage in passages_of(body))
         if not is_promising:
             continue
         _, answers_well = answering_passages(body, query.text)
@@ -12342,7 +12384,7 @@ def with_long_notes(index: IndexReader, answers: Answers, within: Filter) -> Ans
     return answers
 
 
-def _joined(passages: Iterable[Passage], body_length: int) -> str:
+def _join_passages(passages: Iterable[Passage], body_length: int) -> str:
     """Join passages in the note's order, with `[…]` for each gap, and after it the heading if that has changed."""
     text = heading = ""
     end = 0
@@ -12378,7 +12420,7 @@ class Excerpts:
         if not stems:
             return []
         answering, is_good = answering_passages(self._body, self._question)
-        if is_good and _stems_held(self._title, stems) < len(stems):
+        if is_good and _count_stems_in(self._title, stems) < len(stems):
             return answering
         return unique([*answering[:1], *passages_of(self._body)])  # the note as a whole is what was asked for
 
@@ -12392,7 +12434,7 @@ class Excerpts:
 
         def join_best(count: int) -> str:
             """Join the `count` best passages into one excerpt."""
-            return _joined(self._passages[:count], len(self._body))
+            return _join_passages(self._passages[:count], len(self._body))
 
         count = Budget(size).largest(len(self._passages), lambda count: byte_size(join_best(count)))
         if count:
@@ -12457,7 +12499,7 @@ class Session:
         self.checkouts.save_caches()
 
 
-def applying_in(checkout: Checkout, *types: str) -> Filter:
+def checkout_filter(checkout: Checkout, *types: str) -> Filter:
     """Return a filter for the checkout's notes and the global ones, of `types` if any are given.
 
     Outside a repository, it passes just the global ones.
@@ -12465,7 +12507,7 @@ def applying_in(checkout: Checkout, *types: str) -> Filter:
     return Filter(checkout.ref or NO_REPOSITORY, types)
 
 
-def applying_here(session: Session, *types: str) -> Filter:
+def session_filter(session: Session, *types: str) -> Filter:
     """Return a filter for all notes that apply to this command, of `types` if any are given.
 
     Those are the global notes, and the notes of this repository, of a submodule's parents, and of the repositories
@@ -12927,14 +12969,14 @@ def with_root_label(name: str, entry: RootData) -> str:
     return f"{name} ({labels[0]})"
 
 
-def with_warning(line: str, entry: RootData) -> str:
+def with_code_warning(line: str, entry: RootData) -> str:
     """Add a warning to the end of `line` if the code that the note cites has changed."""
     if entry.get("codeChanged"):
         return f"{line} {CODE_CHANGED}"
     return line
 
 
-def with_changed_code(session: Session, refs: Sequence[NoteRef]) -> set[NoteRef]:
+def find_changed_code(session: Session, refs: Sequence[NoteRef]) -> set[NoteRef]:
     """Find those of these notes whose cited code has changed or been deleted.
 
     Mere age does not count, as it would put a warning on nearly every line of a list.
@@ -12950,7 +12992,7 @@ def with_changed_code(session: Session, refs: Sequence[NoteRef]) -> set[NoteRef]
 
 def mark_changed_code(session: Session, refs: Sequence[NoteRef], entries: Iterable[RootData]) -> None:
     """Set `codeChanged` on each entry of a reply whose note's cited code has changed. `refs` are in the same order."""
-    changed = with_changed_code(session, refs)
+    changed = find_changed_code(session, refs)
     for ref, entry in zip(refs, entries):
         if ref in changed:
             entry["codeChanged"] = True
@@ -13074,7 +13116,7 @@ def omitted_lines(ids: Sequence[str], remedy: str, room: int = UNBOUNDED, unname
     return [f"{count} omitted ({remedy}): {name_list(ids, room, unnamed)}"]
 
 
-def move_lines(
+def archived_note_lines(
     superseded: Sequence[Superseded], merged: Sequence[Merged] = (), decayed: Sequence[Decayed] = ()
 ) -> list[str]:
     """Return a line for each note that was archived, with the reason: superseded, merged or long unread."""
@@ -13089,7 +13131,7 @@ def day_of(moment: str | None) -> str:
     return (moment or "undated")[:10]
 
 
-def origin_label(facts: Facts, is_elsewhere: bool = False) -> str:
+def note_byline(facts: Facts, is_elsewhere: bool = False) -> str:
     """Describe a note as "type · repositories · date". For a team note, its root's label replaces the date.
 
     `is_elsewhere` adds that the note is not this repository's.
@@ -13103,7 +13145,7 @@ def origin_label(facts: Facts, is_elsewhere: bool = False) -> str:
 
 def _node_facts(node: Node) -> list[str]:
     """List the phrases under a note's heading: its type and scope, its confidence, and its own and its code's state."""
-    facts = [origin_label(node, node["elsewhere"])]
+    facts = [note_byline(node, node["elsewhere"])]
     if node["confidence"] == "inferred":
         facts.append("inferred, not confirmed")
     else:
@@ -13204,7 +13246,7 @@ if TYPE_CHECKING:
     Notes = TypeVar("Notes", bound=NotesReply)
 
 
-def _named_part(node: Node) -> Omitted:
+def _omitted_entry(node: Node) -> Omitted:
     """Reduce a note's full entry to what names it when it is omitted, and flag it if its cited code has changed."""
     named_keys = ("id", "type", "title", "root", "asLastSeen", "depth")
     named = cast("Omitted", {key: value for key, value in node.items() if key in named_keys})
@@ -13224,7 +13266,7 @@ class ShrinkableNote:
     def remedy(self) -> str:
         """A hint for the reader of a cut note: the `get` command, with a large enough budget, that shows all of it."""
         whole = self._whole
-        enough = byte_size(json_text(whole)) + 2 * whole["body"].count("\n") + WHOLE_NOTE_MARGIN
+        enough = byte_size(to_safe_json(whole)) + 2 * whole["body"].count("\n") + WHOLE_NOTE_MARGIN
         get_command = f"get {whole['id']} --depth 0 --budget {enough}"
         if whole["archived"]:
             get_command += " --include-archived"
@@ -13242,7 +13284,7 @@ class ShrinkableNote:
         return {**self._whole, "body": body, "truncated": self.remedy}
 
 
-def _node_within(shrinkable: ShrinkableNote, size: int) -> Node:
+def _shrink_node(shrinkable: ShrinkableNote, size: int) -> Node:
     """Return a copy of a note's entry with its body cut to `size` bytes, and its lists of links and anchors cut short.
 
     Contradictions and changed code are the last to go. Nothing is cut if `size` is `UNBOUNDED`.
@@ -13302,13 +13344,13 @@ def _with_short_titles(constraints: list[Constraint], room: int) -> list[Constra
     return shortened
 
 
-def _showing(whole: Notes, shown: Mapping[str, Node], max_names: int) -> Notes:
+def _reply_showing_only(whole: Notes, shown: Mapping[str, Node], max_names: int) -> Notes:
     """Return a copy of a reply that shows only the notes in `shown`, which is keyed by file.
 
     A dropped constraint joins the list of constraints. Other dropped notes are listed as omitted, or only counted
     beyond `max_names`.
     """
-    dropped = [_named_part(node) for node in whole["nodes"] if node["file"] not in shown]
+    dropped = [_omitted_entry(node) for node in whole["nodes"] if node["file"] not in shown]
     omitted = [entry for entry in dropped if entry["type"] != "constraint"] + whole["omitted"]
     unlisted = [entry for entry in dropped if entry["type"] == "constraint"]
     if unlisted:
@@ -13337,8 +13379,8 @@ def fit_to_budget(size_of: Measure, whole: Notes, limit: int, question: str, fin
 
     def reply_with(count: int, size: int, names: int) -> Notes:
         """Build the reply with its first `count` notes, each cut to `size`, naming at most `names` omitted ones."""
-        shown = [_node_within(shrinkable, size) for shrinkable in shrinkables[:count]]
-        return _showing(whole, {node["file"]: node for node in shown}, names)
+        shown = [_shrink_node(shrinkable, size) for shrinkable in shrinkables[:count]]
+        return _reply_showing_only(whole, {node["file"]: node for node in shown}, names)
 
     def cost(count: int, size: int, names: int = FEW_NAMES) -> int:
         """Measure the reply with `count` notes, each cut to `size`, and so many names in each list."""
@@ -13375,7 +13417,7 @@ def left_out_lines(reply: NotesReply, remedy: str) -> list[str]:
 
     The constraints come last, as they may be many.
     """
-    ids = [with_warning(entry["id"], entry) for entry in reply["omitted"]]
+    ids = [with_code_warning(entry["id"], entry) for entry in reply["omitted"]]
     lines = omitted_lines(ids, remedy, unnamed=reply["moreOmitted"])
 
     shown = {with_root_label(node["id"], node) for node in reply["nodes"]}
@@ -13383,7 +13425,7 @@ def left_out_lines(reply: NotesReply, remedy: str) -> list[str]:
     constraints = []
     for name, entry in entries.items():
         if name not in shown:
-            constraints.append(with_warning(f"- {name}: {one_line(entry['title'])}", entry))
+            constraints.append(with_code_warning(f"- {name}: {one_line(entry['title'])}", entry))
     if constraints:
         lines += ["## Other constraints that apply here", *constraints]
     return lines
@@ -13402,7 +13444,7 @@ DIGEST_ENDING = (
 MAX_DESCRIPTION = 1024  # the Agent Skills limit
 TOPIC_CHARS = 70
 MAX_TOPICS = 12
-INSTALLED_BY_US = "Installed by agent-memory setup, which overwrites this file."
+INSTALLED_NOTICE = "Installed by agent-memory setup, which overwrites this file."
 
 if TYPE_CHECKING:
 
@@ -13428,7 +13470,7 @@ def _is_seen_in_engagements(workspace: Workspace) -> bool:
     names = list_folder(os.path.join(workspace.base, "engagements"))
     if os.path.exists(workspace.pointer):
         return True
-    return any(os.path.exists(os.path.join(workspace.store_of(name), PINNED)) for name in names)
+    return any(os.path.exists(os.path.join(workspace.store_of(name), PIN_FILE)) for name in names)
 
 
 def make_digest(session: Session) -> str:
@@ -13452,7 +13494,7 @@ def make_digest(session: Session) -> str:
             parts.append(f"Repositories: {', '.join(repos[:count])}.")
         if count > len(repos):
             parts.append(f"Topics: {'; '.join(topics[: count - len(repos)])}.")
-        digest = printable(" ".join([*parts, DIGEST_ENDING]))
+        digest = replace_unprintable(" ".join([*parts, DIGEST_ENDING]))
         # Hosts refuse tags in a description, and some end the frontmatter at any three dashes.
         return digest.replace("<", "‹").replace(">", "›").replace("---", "—")
 
@@ -13467,7 +13509,7 @@ def with_description(file: RawText, description: str) -> RawText:
     return with_entries(file, {"description": yaml_lines("description", description)})
 
 
-def _has_nearly(file: RawText, digest: str) -> bool:
+def _has_nearly_same_digest(file: RawText, digest: str) -> bool:
     """Say whether a skill file's description is this digest, but for a count of notes that is off by 1% at most."""
     try:
         description = str(split_document(file.normalized()).values(["description"]).get("description"))
@@ -13515,7 +13557,7 @@ def digest_files(workspace: Workspace) -> DigestFiles:
     elif is_same_store and "home" not in record:  # release 1.0.0 wrote this record
         approved = list(registered)
 
-    not_replaced = [path for path in installed if INSTALLED_BY_US in read_text(path) or not os.path.exists(path)]
+    not_replaced = [path for path in installed if INSTALLED_NOTICE in read_text(path) or not os.path.exists(path)]
     return DigestFiles(registered, approved, not_replaced if is_same_store else [])
 
 
@@ -13557,7 +13599,7 @@ def refresh_digest(session: Session, paths: Sequence[str], is_exact: bool = True
     for path in paths:
         try:
             old = decode_raw(read_bytes(absolute_path(path)))
-            if not is_exact and _has_nearly(old, digest):
+            if not is_exact and _has_nearly_same_digest(old, digest):
                 continue
             new = with_description(old, digest)
             if new != old:
@@ -13639,10 +13681,10 @@ def apply_claims(session: Session, claims: Iterable[Claim], home: RepoRef | None
         chain = [by.id]
         while chain[-1] in replaced_by:
             chain.append(replaced_by[chain[-1]])
-        target = store.index.find_near(target_id, by.root)
+        target = store.index.find_from_root(target_id, by.root)
         if not target or target.note.archived or target_id in chain:
             continue
-        objection = _objection(store, by, target, home)
+        objection = _reason_not_to_supersede(store, by, target, home)
         if objection:
             session.warnings.append(f"{by.id} did not archive {target_id}: {objection}")
             continue
@@ -13652,14 +13694,14 @@ def apply_claims(session: Session, claims: Iterable[Claim], home: RepoRef | None
     return [{"id": target_id, "by": by_id} for target_id, by_id in replaced_by.items()]
 
 
-def _objection(store: NoteStore, by: NoteRef, target: IndexedNote, home: RepoRef | None) -> str | None:
+def _reason_not_to_supersede(store: NoteStore, by: NoteRef, target: IndexedNote, home: RepoRef | None) -> str | None:
     """Return the reason why the note `by` may not supersede `target`, or None if it may."""
     if not store.may_change(target.ref, "supersede"):
-        return refusal(store.file_of(target), "archive")
+        return linked_file_refusal(store.file_of(target), "archive")
     if by.root != target.ref.root and not by.kind.is_trusted:
         return f"a {by.kind.label} note never archives a personal one; run `agent-memory archive {target.ref.id}`"
     claimant = next(store.index.notes([by]))
-    return claim_fault(claimant.note, target.note, home)
+    return supersede_error(claimant.note, target.note, home)
 
 
 def withdraw_claims(session: Session, target: NoteRef, besides: Collection[NoteRef] = ()) -> None:
@@ -13676,17 +13718,17 @@ def withdraw_claims(session: Session, target: NoteRef, besides: Collection[NoteR
             store.commit(Change(claimant, without_claim(claimant.note, target_id), "withdraw"))
             session.warnings.append(f"{claimant.ref.id} no longer supersedes {target_id}")
         else:
-            session.warnings.append(claim_stays(store.file_of(claimant), target_id))
+            session.warnings.append(linked_claim_warning(store.file_of(claimant), target_id))
 
 
-def claim_stays(file: str, target_id: str) -> str:
+def linked_claim_warning(file: str, target_id: str) -> str:
     """Word the warning that a linked file still supersedes a note, and must be edited by hand."""
     return (
         f"{file} is behind a link and still supersedes {target_id}; take that out by hand, or `compact` will apply it"
     )
 
 
-def commit_text(store: NoteStore, change: Change) -> None:
+def commit_note_change(store: NoteStore, change: Change) -> None:
     """Commit a change to a note, first recording it as the successor of archived notes that it stops superseding.
 
     Release 1.0.0 archived a superseded note without naming its successor, so without the claim it would seem only idle.
@@ -13737,7 +13779,7 @@ if TYPE_CHECKING:
         duplicateIds: list[str]
 
 
-def _is_twin_of_all(note: Note, group: Sequence[StoredNote]) -> bool:
+def _is_duplicate_of_all(note: Note, group: Sequence[StoredNote]) -> bool:
     """Say whether a note has the same text and the same repositories as every note in a group.
 
     The same text in two repositories is two notes, as each repository may change its own.
@@ -13752,7 +13794,7 @@ def _group_duplicates(notes: Iterable[StoredNote]) -> list[list[StoredNote]]:
     groups: list[list[StoredNote]] = []
     for stored in notes:
         for group in groups:
-            if _is_twin_of_all(stored.note, group):
+            if _is_duplicate_of_all(stored.note, group):
                 group.append(stored)
                 break
         else:
@@ -13760,7 +13802,7 @@ def _group_duplicates(notes: Iterable[StoredNote]) -> list[list[StoredNote]]:
     return groups
 
 
-def _merge_all_twins(store: NoteStore, progress: Progress) -> list[Merged]:
+def _merge_all_duplicates(store: NoteStore, progress: Progress) -> list[Merged]:
     """Merge every group of identical notes in the store, and list which note went into which."""
     groups = store.index.duplicates()
     reads = store.reads.totals() if groups else {}
@@ -13769,17 +13811,17 @@ def _merge_all_twins(store: NoteStore, progress: Progress) -> list[Merged]:
         # The index compares masked text, in which two different addresses are the same. So compare the files too.
         candidates = store.open_all(ref for ref in refs if store.may_change(ref, "merge"))
         for group in _group_duplicates(candidates):
-            merges += _merge_twins(store, [stored.ref for stored in group], reads)
+            merges += _merge_duplicate_group(store, [stored.ref for stored in group], reads)
         progress("Merging", done, len(groups))
     return merges
 
 
-def _is_someones_handle(note: Note) -> bool:
+def _has_key_or_import_source(note: Note) -> bool:
     """Say whether a note has a key or was imported from a page. Either would lose its note in a merge."""
     return bool(note.key or note.imported_from)
 
 
-def _merge_twins(store: NoteStore, refs: Sequence[NoteRef], reads: Mapping[str, Reads]) -> list[Merged]:
+def _merge_duplicate_group(store: NoteStore, refs: Sequence[NoteRef], reads: Mapping[str, Reads]) -> list[Merged]:
     """Merge a group of identical notes into one, archive the others, and list which went into which.
 
     The oldest is kept, preferring one that was not imported. It takes over the others' read counts and inbound links. A
@@ -13787,7 +13829,7 @@ def _merge_twins(store: NoteStore, refs: Sequence[NoteRef], reads: Mapping[str, 
     """
     by_age = sorted(store.open_all(refs), key=lambda stored: (stored.note.created or "", stored.ref))
     keeper, *others = sorted(by_age, key=lambda stored: bool(stored.note.imported_from))
-    duplicates = [stored for stored in others if stored.note.created and not _is_someones_handle(stored.note)]
+    duplicates = [stored for stored in others if stored.note.created and not _has_key_or_import_source(stored.note)]
     if not duplicates:
         return []
 
@@ -13818,7 +13860,7 @@ def _may_decay(session: Session, ref: NoteRef) -> bool:
     return session.store.may_change(ref, "decay")
 
 
-def _decay(session: Session) -> list[Decayed]:
+def _archive_idle_notes(session: Session) -> list[Decayed]:
     """Archive the notes that nobody has changed or read for `decayDays`, and list each with when it was last used.
 
     Constraints, facts, important notes, notes that others link to and notes whose cited code is intact are kept.
@@ -13857,11 +13899,11 @@ def compact(session: Session, dry_run: bool = DRY_RUN, may_decay: bool = True) -
     """
     store = session.store
     superseded = apply_claims(session, [Claim(by, target) for by, target in store.index.open_claims()])
-    merged = _merge_all_twins(store, session.progress)
+    merged = _merge_all_duplicates(store, session.progress)
     decayed = []
     # Nothing decays while the settings have a problem, as the faulty one may be decayDays.
     if may_decay and not session.workspace.config_problems and _are_reads_current(session):
-        decayed = _decay(session)
+        decayed = _archive_idle_notes(session)
 
     problems = store.problems()
     unreadable = [problem for problem in problems if problem.kind == "unreadable"]
@@ -13883,7 +13925,11 @@ def render_index(reply: IndexReply) -> list[str]:
 
 
 def render_compact(reply: CompactReply) -> list[str]:
-    lines = [*move_lines(reply["superseded"], reply["merged"], reply["decayed"]), *render_index(reply), reply["digest"]]
+    lines = [
+        *archived_note_lines(reply["superseded"], reply["merged"], reply["decayed"]),
+        *render_index(reply),
+        reply["digest"],
+    ]
     return [DRY_RUN_NOTICE, *lines] if reply["dryRun"] else lines
 
 
@@ -13917,7 +13963,7 @@ ONLY_ITS_REPOSITORY = 'a team note is of this repository alone; leave out scope,
 
 if TYPE_CHECKING:
     # Makes the note to save from a record's patch and the stored note with that id, if there is one.
-    Build = Callable[[Patch, StoredNote | None], Note]
+    NoteBuilder = Callable[[Patch, StoredNote | None], Note]
 
     class Written(RootData):
         """What a reply says of one record that was saved."""
@@ -13938,7 +13984,7 @@ if TYPE_CHECKING:
         failed: list[Failed]
 
 
-def _can_mean(claimant: Note, target: Note) -> bool:
+def _claim_refers_to(claimant: Note, target: Note) -> bool:
     """Say whether an existing note's claim to supersede an id is about the note just created with that id.
 
     A claim from before the target's creation time meant an earlier note. If the target is archived, any claim counts.
@@ -14002,7 +14048,7 @@ def team_warnings(index: IndexReader, note: Note) -> list[str]:
     return warnings
 
 
-def ignore_warnings(checkout: Checkout, paths: Collection[str]) -> list[str]:
+def gitignore_warnings(checkout: Checkout, paths: Collection[str]) -> list[str]:
     """Return a warning if git ignores any of these team files. Paths are relative to the repository's top folder."""
     if paths and checkout.repository and checkout.repository.ignored_in(TEAM_FOLDER).intersection(paths):
         return [f"git ignores files in {TEAM_FOLDER}/, so they reach nobody; fix its ignore rules"]
@@ -14030,7 +14076,7 @@ class Batch:
         self._claims: list[Claim] = []
         self._unread = 0  # how many records were skipped after too many had failed
 
-    def each(self, records: Sequence[T], label: str) -> Iterator[T]:
+    def iterate_records(self, records: Sequence[T], label: str) -> Iterator[T]:
         """Yield the records and report progress, stopping once MAX_FAILED_RECORDS of them have failed.
 
         So many failures mean that the input is not what it should be.
@@ -14043,7 +14089,7 @@ class Batch:
             yield record
             self.session.progress(label, done + 1, len(records))
 
-    def add(self, record: object, build: Build, counts: RedactionCounts | None = None) -> Written | None:
+    def add(self, record: object, build: NoteBuilder, counts: RedactionCounts | None = None) -> Written | None:
         """Validate, redact and save one record as a note. Return its entry, or None after recording why it failed.
 
         `build` makes the note to save. `counts` holds what was already redacted from the record.
@@ -14068,7 +14114,7 @@ class Batch:
         except OSError as error:
             errors = [explain_os_error(error, self.session.workspace)]
         else:
-            self._name_unknown_fields(entry["id"], record)
+            self._warn_of_unknown_fields(entry["id"], record)
             self.session.warnings += _backslash_warnings(entry["id"], patch.values.text())
             self.written.append(entry)
             return entry
@@ -14113,7 +14159,7 @@ class Batch:
         return self.session.checkout.repository_named(name) == self.session.checkout.ref
 
     def _save(
-        self, patch: Patch, team: bool, faults: Mapping[str, str], build: Build, counts: RedactionCounts
+        self, patch: Patch, team: bool, faults: Mapping[str, str], build: NoteBuilder, counts: RedactionCounts
     ) -> Written:
         """Check a patch, build its note, commit that if it changed, and return its entry for the reply.
 
@@ -14139,7 +14185,7 @@ class Batch:
 
         is_changed = not previous or note != previous.note
         if is_changed:
-            commit_text(store, Change(previous, note, self.cause))
+            commit_note_change(store, Change(previous, note, self.cause))
 
         if indexed:
             ref = indexed.ref
@@ -14191,11 +14237,11 @@ class Batch:
         if errors:
             raise InvalidInput(errors)
 
-    def _name_unknown_fields(self, note_id: str, record: Unchecked) -> None:
+    def _warn_of_unknown_fields(self, note_id: str, record: Unchecked) -> None:
         """Warn of the fields in a record that are unknown, and so were not saved."""
         known = (*INPUT_READERS, *FILE_READERS, *map(str.lower, NODE_EXTRAS), "team")
         unknown = [name for name in record if name.strip().lower() not in known]
-        unknown += edge_extras(lower_keys(record).get("edges"))
+        unknown += unknown_edge_keys(lower_keys(record).get("edges"))
         if unknown:
             names = shorten(self.session.redact(", ".join(unknown[:20])), MAX_TITLE)
             self.session.warnings.append(
@@ -14213,10 +14259,10 @@ class Batch:
         redact = self.session.redact
         shown = None
         if isinstance(name, str) and name:
-            shown = printable(shorten(redact(name[:5000]), MAX_TITLE))
+            shown = replace_unprintable(shorten(redact(name[:5000]), MAX_TITLE))
         self.failed.append({"id": shown, "errors": [redact(error) for error in errors]})
 
-    def settle(self) -> list[Superseded]:
+    def apply_queued_claims(self) -> list[Superseded]:
         """Archive the notes that are superseded now that the batch is saved, and list which note replaced which.
 
         This batch's claims apply first, the last one first, and then earlier claims on the notes that it created. A
@@ -14236,7 +14282,7 @@ class Batch:
                 claim = Claim(claimant.ref, ref.id)
                 if claim in made_in_batch:
                     valid_claimants.append(claimant.ref)
-                elif _can_mean(claimant.note, target.note):
+                elif _claim_refers_to(claimant.note, target.note):
                     valid_claimants.append(claimant.ref)
                     earlier_claims.append(claim)
             withdraw_claims(self.session, ref, besides=valid_claimants)
@@ -14317,7 +14363,7 @@ def apply_patch(session: Session, patch: Patch, previous: StoredNote | None, hom
 def placeholder_warnings(note: Note, previous: StoredNote) -> list[str]:
     """Return a warning if a note's new text has a redaction placeholder where its file had the real value."""
     has_masked_text = previous.note.text() != previous.masked.text()
-    if has_masked_text and placeholder_count(note.text()) > placeholder_count(previous.note.text()):
+    if has_masked_text and count_redaction_markers(note.text()) > count_redaction_markers(previous.note.text()):
         return [
             f"{note.id} now has a placeholder where its file had what someone typed; `history` has the earlier text"
         ]
@@ -14335,12 +14381,12 @@ def anchor_in_repositories(session: Session, note: Note, previous: Note) -> Note
     return note
 
 
-def homes_of(session: Session, text: str) -> list[RepoRef]:
+def repositories_cited_in(session: Session, text: str) -> list[RepoRef]:
     """List the repositories whose code a text cites; or else the current one, if any."""
     return [checkout.ref for checkout in session.checkouts.citations_by_checkout(text) if checkout.ref]
 
 
-def owned_by(patch: Patch, homes: Sequence[RepoRef]) -> Patch:
+def with_owners(patch: Patch, homes: Sequence[RepoRef]) -> Patch:
     """Return the patch with its scope and repositories set so that the note belongs to `homes`."""
     repo_ids: list[str] = []
     for home in homes:
@@ -14349,7 +14395,7 @@ def owned_by(patch: Patch, homes: Sequence[RepoRef]) -> Patch:
     return patch.with_values(scope="repo", repos=tuple(names), repo_ids=tuple(repo_ids))
 
 
-def _with_home(session: Session, patch: Patch, previous: Note | None) -> tuple[Patch, RepoRef | None]:
+def _choose_repository(session: Session, patch: Patch, previous: Note | None) -> tuple[Patch, RepoRef | None]:
     """Decide from the code that a note cites which repository it is written from. Return the patch and that one.
 
     A new note that cites other repositories is given to those that it cites, unless the patch says where it belongs. An
@@ -14357,7 +14403,7 @@ def _with_home(session: Session, patch: Patch, previous: Note | None) -> tuple[P
     is returned.
     """
     here = session.checkout.ref
-    homes = homes_of(session, patch.apply_to(previous or EMPTY_NOTE).text())
+    homes = repositories_cited_in(session, patch.apply_to(previous or EMPTY_NOTE).text())
     elsewhere = [home for home in homes if not (here and is_same_repository(home, here))]
     is_explicitly_global = "scope" in patch.given and patch.values.scope == "global"
     if not elsewhere or patch.values.team or patch.values.repos or is_explicitly_global:
@@ -14372,7 +14418,7 @@ def _with_home(session: Session, patch: Patch, previous: Note | None) -> tuple[P
     names = unique(home.name for home in homes)
     if here:
         session.warnings.append(f"{patch.values.id} belongs to {', '.join(names)}, whose code it cites")
-    return owned_by(patch, homes), homes[0]
+    return with_owners(patch, homes), homes[0]
 
 
 def note_after_write(session: Session, patch: Patch, previous: StoredNote | None, home: RepoRef | None) -> Note:
@@ -14386,7 +14432,7 @@ def note_after_write(session: Session, patch: Patch, previous: StoredNote | None
     if note.text() != old.text():
         session.checkouts.require_own_engagement(note.text())
     if previous and old.archived:
-        note = _revived(session, note, patch, previous)
+        note = _reactivate(session, note, patch, previous)
 
     is_new_here = old.scope == "global" or bool(home and not home.names_in(old))
     if is_new_here or "body" in patch.given:  # Otherwise nobody has read the text again, so its anchors stay.
@@ -14411,7 +14457,7 @@ def note_after_write(session: Session, patch: Patch, previous: StoredNote | None
     return note._replace(created=old.created or now, updated=now, accessed=now)
 
 
-def _revived(session: Session, note: Note, patch: Patch, previous: StoredNote) -> Note:
+def _reactivate(session: Session, note: Note, patch: Patch, previous: StoredNote) -> Note:
     """Return an archived note as active, because it is being written again.
 
     It stays archived if its file may not be moved or, with a warning, if another note has replaced it and the patch
@@ -14433,14 +14479,14 @@ def _check_claims(index: IndexReader, note: Note, old: Note, home: RepoRef | Non
     for target_id in claims_of(note):
         target = index.find(target_id, note.team) or index.find(target_id, team=True)
         if target and not target.note.archived and target_id not in claims_of(old):
-            fault = claim_fault(note, target.note, home)
+            fault = supersede_error(note, target.note, home)
             if fault:
                 faults.append(fault)
     if faults:
         raise InvalidInput(faults)
 
 
-def _lookalike(index: IndexReader, indexed: IndexedNote, is_thorough: bool) -> tuple[str, str] | None:
+def _find_likely_duplicate(index: IndexReader, indexed: IndexedNote, is_thorough: bool) -> tuple[str, str] | None:
     """Find another note that a new one may repeat. Return its id and a phrase such as "the same title as", or None.
 
     Equal content and equal titles are always tried, and similar wording only if `is_thorough`.
@@ -14454,11 +14500,11 @@ def _lookalike(index: IndexReader, indexed: IndexedNote, is_thorough: bool) -> t
     return None
 
 
-def _lookalike_warnings(index: IndexReader, indexed: IndexedNote, is_thorough: bool) -> list[str]:
+def _duplicate_warnings(index: IndexReader, indexed: IndexedNote, is_thorough: bool) -> list[str]:
     """Return a warning if a new, active note seems to repeat another, with advice on superseding that one."""
     if indexed.note.archived:
         return []
-    found = _lookalike(index, indexed, is_thorough)
+    found = _find_likely_duplicate(index, indexed, is_thorough)
     if not found:
         return []
     other, likeness = found
@@ -14468,7 +14514,7 @@ def _lookalike_warnings(index: IndexReader, indexed: IndexedNote, is_thorough: b
     return [f"{indexed.ref.id} has {likeness} {other}; {advice}"]
 
 
-def global_warnings(note_ids: Sequence[str]) -> list[str]:
+def became_global_warnings(note_ids: Sequence[str]) -> list[str]:
     """Return a warning that these notes became global because no repository was seen, if there are any."""
     if not note_ids:
         return []
@@ -14499,32 +14545,38 @@ def write_notes(
             patch = patch.with_values(source=session.redact(as_line(source)))
         home = batch.home
         if not repo:
-            patch, home = _with_home(session, patch, previous.note if previous else None)
+            patch, home = _choose_repository(session, patch, previous.note if previous else None)
         if not previous and not home and patch.given.isdisjoint(["scope", "repos"]):
             ids_without_repository.append(patch.values.id)
         return note_after_write(session, patch, previous, home)
 
-    for record in batch.each(records, "Writing"):
+    for record in batch.iterate_records(records, "Writing"):
         entry = batch.add(record, build)
         if entry and not entry["changed"]:
             session.store.reads.touch([entry["id"]])  # A note that is written again is not idle.
-    reply: WriteReply = {**batch.reply(), "superseded": batch.settle(), "compacted": False, "merged": [], "decayed": []}
+    reply: WriteReply = {
+        **batch.reply(),
+        "superseded": batch.apply_queued_claims(),
+        "compacted": False,
+        "merged": [],
+        "decayed": [],
+    }
 
-    session.warnings += global_warnings([ref.id for ref in batch.created if ref.id in ids_without_repository])
+    session.warnings += became_global_warnings([ref.id for ref in batch.created if ref.id in ids_without_repository])
     is_large = len(batch.created) >= session.limits.compact_threshold
     for indexed in session.index.notes(batch.created):
-        session.warnings += _lookalike_warnings(session.index, indexed, is_thorough=not is_large)
+        session.warnings += _duplicate_warnings(session.index, indexed, is_thorough=not is_large)
     team_notes = session.store.open_all(batch.for_team)
     for stored in team_notes:
         session.warnings += team_warnings(session.index, stored.note)
-    session.warnings += ignore_warnings(session.checkout, [team_path(stored.path) for stored in team_notes])
+    session.warnings += gitignore_warnings(session.checkout, [team_path(stored.path) for stored in team_notes])
 
     if is_large and any(ref.kind.is_trusted for ref in batch.created):
-        _compact_after(session, reply)
+        _compact_after_write(session, reply)
     return reply
 
 
-def _compact_after(session: Session, reply: WriteReply) -> None:
+def _compact_after_write(session: Session, reply: WriteReply) -> None:
     """Compact the store after a large write, without decay, and add the results to `reply`. A failure only warns."""
     try:
         compacted = compact(session, may_decay=False)  # Nobody asked for decay, and the clock may be wrong.
@@ -14538,7 +14590,7 @@ def _compact_after(session: Session, reply: WriteReply) -> None:
 
 
 def render_write(reply: WriteReply) -> list[str]:
-    moves = move_lines(reply["superseded"], reply["merged"], reply["decayed"])
+    moves = archived_note_lines(reply["superseded"], reply["merged"], reply["decayed"])
     return batch_lines(reply["written"], reply["failed"]) + moves
 
 
@@ -14554,7 +14606,7 @@ command(
 )
 
 
-def write_nodes(
+def write_notes_tool(
     session: Session,
     nodes: object = param("NODES", "A new note needs id, type, title and body; an update, its id and what changes"),
 ) -> WriteReply:
@@ -14564,7 +14616,7 @@ def write_nodes(
 
 tool(
     "write_notes",
-    write_nodes,
+    write_notes_tool,
     "Save or update typed, linked notes that will still be true next month.",
     writes=True,
     edits_team=True,
@@ -14644,7 +14696,7 @@ def title_from(redacted: str) -> str:
         if any(map(str.isalnum, sentence)) and not sentence.startswith("```"):
             chosen = sentence
             break
-    title = shorten(without_generated(chosen), TITLE_CHARS)
+    title = shorten(elide_random_words(chosen), TITLE_CHARS)
     return title.rstrip(".") or title
 
 
@@ -14653,7 +14705,7 @@ def _id_for_text(index: IndexReader, title: str, text: str, home: RepoRef | None
 
     An existing note's id is used as it is only if that note says the same, in the same place.
     """
-    note_id = plain_slug(without_generated(title), 50)
+    note_id = slug_without_placeholders(elide_random_words(title), 50)
     taken = index.find(note_id, team) or index.find(note_id, not team)
     if not taken:
         return note_id
@@ -14687,7 +14739,7 @@ def remember(
     heading = session.redact(title) if title else title_from(clean)
     home = None
     if not global_:
-        homes = homes_of(session, clean)
+        homes = repositories_cited_in(session, clean)
         if homes:
             home = homes[0]
     note_id = id or _id_for_text(session.index, heading, clean, session.checkout.ref if team else home, team)
@@ -14730,8 +14782,10 @@ def _id_for_key(key: str, redact: Redactor) -> str:
     clean = redact(key)
     if is_id(key) and clean == key:
         return key
-    clean = without_generated(clean)
-    stem = plain_slug(clean, 50).removesuffix("-" + short_hash(clean, 8))  # One hash is enough, so drop the slug's.
+    clean = elide_random_words(clean)
+    stem = slug_without_placeholders(clean, 50).removesuffix(
+        "-" + short_hash(clean, 8)
+    )  # One hash is enough, so drop the slug's.
     return f"{stem}-{short_hash(key, 10)}"
 
 
@@ -14758,7 +14812,7 @@ def keyed_record(store: NoteStore, key: str, content: str) -> Json:
         "type": "fact",
         "scope": "global",
         "key": key,
-        "title": shorten(without_generated(store.redact(key)), MAX_TITLE),
+        "title": shorten(elide_random_words(store.redact(key)), MAX_TITLE),
         "body": content,
     }
 
@@ -14801,7 +14855,7 @@ def _reason_not_to_share(session: Session, indexed: IndexedNote) -> str | None:
     return None
 
 
-def _to_share_with_team(session: Session, stored: StoredNote) -> tuple[Note, RedactionCounts]:
+def _prepare_team_note(session: Session, stored: StoredNote) -> tuple[Note, RedactionCounts]:
     """Return the redacted team note that a personal note would become, and the counts of what was redacted.
 
     Its anchors are not renewed, so the team is warned of the same changed code as its author was.
@@ -14840,7 +14894,7 @@ def share_notes(session: Session, ids: list[str] = param("IDS", "The notes' ids"
     shareable = _require_shareable(session, ids)
     moves = []
     for stored in store.open_all(indexed.ref for indexed in shareable):
-        note, counts = _to_share_with_team(session, stored)
+        note, counts = _prepare_team_note(session, stored)
         moves.append((stored, note, counts))
 
     places = [store.team_place_for(note) for _, note, _ in moves]  # This raises if a file is in the way.
@@ -14861,7 +14915,7 @@ def share_notes(session: Session, ids: list[str] = param("IDS", "The notes' ids"
 
     tree = session.checkout.tree
     paths = [os.path.relpath(file, tree.root).replace(os.sep, "/") for file in files]
-    session.warnings += ignore_warnings(session.checkout, paths)
+    session.warnings += gitignore_warnings(session.checkout, paths)
     return {"shared": shared, "files": paths}
 
 
@@ -14914,7 +14968,7 @@ if TYPE_CHECKING:
         archived: bool
 
 
-def known_id(store: NoteStore, note_id: str) -> str:
+def require_known_id(store: NoteStore, note_id: str) -> str:
     """Return the id of the note that is meant, even if only its history remains. Raise if there is no such note."""
     # Ask the index first, as opening it saves to history any text that an editor overwrote.
     has_file = store.index.find(note_id)
@@ -14926,7 +14980,7 @@ def known_id(store: NoteStore, note_id: str) -> str:
 def note_history(session: Session, id: str = ID) -> HistoryReply:
     """Run `history`: list a note's earlier versions, oldest first, and name its team file if it has one."""
     store = session.store
-    note_id = known_id(store, id)
+    note_id = require_known_id(store, id)
     readable = store.history.readable_versions(note_id)
     versions: list[Version] = []
     for number, file in enumerate(store.history.versions(note_id), 1):
@@ -14970,7 +15024,7 @@ def _open_version(store: NoteStore, note_id: str, number: int) -> StoredNote:
         raise AgentMemoryError(f"{files[number - 1]}: {error}") from None
 
 
-def _is_of_team_note(session: Session, note_id: str, number: int) -> bool:
+def _is_version_of_team_note(session: Session, note_id: str, number: int) -> bool:
     """Say whether an earlier version was saved from this repository's team note, and that note still exists.
 
     No other text may reach the team by `restore`.
@@ -14989,7 +15043,7 @@ def _note_to_restore(session: Session, note_id: str, version: int | None) -> Ind
     store = session.store
     personal = store.index.find(note_id, team=False)
     if version:
-        if _is_of_team_note(session, note_id, version):
+        if _is_version_of_team_note(session, note_id, version):
             return store.index.find(note_id, team=True)
         return personal
     if (personal and personal.note.archived) or not store.index.find(note_id):
@@ -15007,11 +15061,11 @@ def restore_note(
     Other notes' claims to supersede it are withdrawn, and its own claims are applied.
     """
     store = session.store
-    note_id = known_id(store, id)
+    note_id = require_known_id(store, id)
     indexed = _note_to_restore(session, note_id, version)
     current = store.open(indexed) if indexed else None
     if current and current.note.archived and not store.may_change(current.ref, "move"):
-        raise AgentMemoryError(refusal(store.file_of(current), "move"))
+        raise AgentMemoryError(linked_file_refusal(store.file_of(current), "move"))
 
     if version:
         old = _open_version(store, note_id, version)
@@ -15031,7 +15085,7 @@ def restore_note(
 
     # Withdraw the claims on the note, or the next compaction would archive it again.
     withdraw_claims(session, indexed.ref if indexed else NoteRef(PERSONAL, note_id))
-    commit_text(store, change)
+    commit_note_change(store, change)
     store.reads.touch([note_id])
     restored = cast("IndexedNote", store.index.find(note_id, change.after.team))
     replaced = apply_claims(session, [Claim(restored.ref, target) for target in claims_of(restored.note)])
@@ -15039,7 +15093,7 @@ def restore_note(
 
 
 def render_restore(reply: RestoreReply) -> list[str]:
-    return [f"restored {reply['id']}", *move_lines(reply["superseded"])]
+    return [f"restored {reply['id']}", *archived_note_lines(reply["superseded"])]
 
 
 command(
@@ -15213,7 +15267,7 @@ def purge_engagement(session: Session, name: str = ENGAGEMENT_NAME, yes: bool = 
         loss = f"{plural(notes, 'note')} with their history, handoffs and checkpoints, {plural(len(files), 'file')}"
         message = [
             f"this would delete {folder} for good: {loss} in all",
-            *_remains_lines(remains),
+            *_kept_target_lines(remains),
             "Add --yes to do it",
         ]
         raise AgentMemoryError(". ".join(message), engagement=name, notes=notes, remains=remains)
@@ -15229,13 +15283,13 @@ def purge_engagement(session: Session, name: str = ENGAGEMENT_NAME, yes: bool = 
     return {"engagement": name, "notes": notes, "removed": folder, "remains": remains}
 
 
-def _remains_lines(remains: Sequence[str]) -> list[str]:
+def _kept_target_lines(remains: Sequence[str]) -> list[str]:
     """Say of each link target, in a line, that a purge removes only the link and leaves the target."""
     return [f"{target} remains with all that it holds, as only the link to it goes" for target in remains]
 
 
 def render_purge(reply: PurgeReply) -> list[str]:
-    return [f"deleted {reply['removed']}", *_remains_lines(reply["remains"])]
+    return [f"deleted {reply['removed']}", *_kept_target_lines(reply["remains"])]
 
 
 command(
@@ -15360,7 +15414,7 @@ class Handoff(NamedTuple):
     questions: list[str] | None
 
 
-def state_form(given: object, keys: Collection[str], redact: Redactor, counts: RedactionCounts) -> InputReader:
+def read_state_input(given: object, keys: Collection[str], redact: Redactor, counts: RedactionCounts) -> InputReader:
     """Check the size of a handoff's, checkpoint's or progress note's input, redact it, and return a reader of it.
 
     A key that is not in `keys` is recorded as an error in the reader, since its value would be lost.
@@ -15441,7 +15495,7 @@ def section_text(text: str, heading: str) -> str:
     return ""
 
 
-def _uncommitted(checkout: Checkout, described: Mapping[str, str]) -> list[str]:
+def _uncommitted_items(checkout: Checkout, described: Mapping[str, str]) -> list[str]:
     """List the bullet points of a handoff's "Uncommitted work": each path, its git status and what changed.
 
     `described` has what the agent said of each path. A last point counts the paths left out, or says that git could not
@@ -15484,14 +15538,14 @@ def _handoff_body(handoff: Handoff, checkout: Checkout) -> str:
         "## Current task state",
         markdown_section("### Next action", handoff.next_action),
         markdown_section("### Blocked on", handoff.blocked_on),
-        markdown_section("### Uncommitted work", _uncommitted(checkout, handoff.changes)),
+        markdown_section("### Uncommitted work", _uncommitted_items(checkout, handoff.changes)),
         markdown_section("### Anchors", handoff.anchors),
         markdown_section("## Open questions", handoff.questions),
     ]
     return "\n\n".join(sections)
 
 
-def _readable_parts(text: str) -> tuple[Unchecked, str]:
+def _parse_leniently(text: str) -> tuple[Unchecked, str]:
     """Split a file into its frontmatter values and its body, skipping whatever cannot be parsed.
 
     An agent may have written the file by hand.
@@ -15507,7 +15561,7 @@ def _readable_parts(text: str) -> tuple[Unchecked, str]:
     return values, document.body
 
 
-def _thread_repos(value: object) -> list[HandoffRepo]:
+def _as_handoff_repos(value: object) -> list[HandoffRepo]:
     """Read the `repos` of a handoff's frontmatter. A bare name will do; nameless and nested values are dropped."""
     repos = []
     for item in as_list(value):
@@ -15549,14 +15603,14 @@ class HandoffFolder:
 
     def read(self, handoff_id: str) -> HandoffInfo:
         """Parse a handoff's file into a masked summary, with defaults for whatever is missing or unreadable."""
-        values, body = _readable_parts(self.text(handoff_id))
+        values, body = _parse_leniently(self.text(handoff_id))
         form = InputReader(values)
         shown_id = self.redact(handoff_id)
         return {
             "id": shown_id,
             "title": shorten(form.optional("title", as_line) or first_heading(body) or shown_id, MAX_TITLE),
             "status": (form.optional("status", as_line) or "active").lower(),
-            "repos": _thread_repos(values.get("repos")),
+            "repos": _as_handoff_repos(values.get("repos")),
             "agent": form.optional("agent", as_line),
             "created": form.optional("created", as_time),
             "updated": form.optional("updated", as_time),
@@ -15610,7 +15664,7 @@ class HandoffFolder:
         path = self.file(handoff_id)
         text = self.redact(text)
         # Saving the same text again, as a retry does, must not push out the previous version.
-        if os.path.exists(path) and _undated(read_text(path)) != _undated(text):
+        if os.path.exists(path) and _without_updated_line(read_text(path)) != _without_updated_line(text):
             self._keep_previous(handoff_id, credentials)
         make_folder(self.folder, is_private=True)
         write_atomically(path, text.encode("utf-8", "replace"))
@@ -15649,16 +15703,16 @@ class HandoffFolder:
         table = [number for number, line in enumerate(lines) if _is_table_row(line)]
         rows = {_row_id(lines[number]): number for number in table[len(INDEX_HEADER) :]}
         for handoff_id in rows.keys() & written:
-            lines[rows[handoff_id]] = _thread_row(self.read(handoff_id))
+            lines[rows[handoff_id]] = _handoff_row(self.read(handoff_id))
 
         missing = [handoff_id for handoff_id in self.ids() if self.redact(handoff_id) not in rows]
-        new_rows = [_thread_row(self.read(handoff_id)) for handoff_id in missing]
+        new_rows = [_handoff_row(self.read(handoff_id)) for handoff_id in missing]
         end = table[-1] + 1
         lines = lines[:end] + new_rows + lines[end:]
         write_atomically(path, file.with_lines(file.with_line_ends(lines)).to_bytes())
 
 
-def _undated(text: str) -> str:
+def _without_updated_line(text: str) -> str:
     """Return a handoff's text without its `updated` entry, for comparing two saves."""
     return regex(r"(?m)^updated: .*").sub("", text, count=1)
 
@@ -15676,15 +15730,15 @@ def _repo_names(handoff: HandoffInfo) -> list[str]:
     return unique(repo["name"] for repo in handoff["repos"])
 
 
-def _thread_row(handoff: HandoffInfo) -> str:
+def _handoff_row(handoff: HandoffInfo) -> str:
     """Render a handoff as a row of the Markdown table in index.md."""
     repos = ", ".join(_repo_names(handoff))
     cells = [handoff["id"], handoff["title"], handoff["status"], repos, handoff["updated"] or ""]
-    escaped = [regex(r"[\\|<]").sub(r"\\\g<0>", printable(one_line(cell))) for cell in cells]
+    escaped = [regex(r"[\\|<]").sub(r"\\\g<0>", replace_unprintable(one_line(cell))) for cell in cells]
     return "| " + " | ".join(escaped) + " |"
 
 
-def _handoff_head(handoff: Handoff, old: HandoffInfo | None, checkout: Checkout, redact: Redactor) -> list[str]:
+def _handoff_frontmatter(handoff: Handoff, old: HandoffInfo | None, checkout: Checkout, redact: Redactor) -> list[str]:
     """Make the YAML lines of a handoff's frontmatter, with the current repository first in `repos`.
 
     From the `old` version it keeps the creation time, the other repositories and, if none is given, the agent.
@@ -15730,13 +15784,13 @@ def write_handoff(session: Session, from_json: object = FROM_JSON) -> HandoffRep
         from_json = lower_keys(from_json)
         nodes = records_in(from_json.pop("nodes", None) or [])
     counts: RedactionCounts = {}
-    handoff = _read_handoff(state_form(from_json, Handoff._fields, session.redact, counts))
+    handoff = _read_handoff(read_state_input(from_json, Handoff._fields, session.redact, counts))
 
     checkout = session.checkout
     handoffs = HandoffFolder(session.workspace, session.redact)
     path = handoffs.file(handoff.id)
     old = handoffs.read(handoff.id) if os.path.exists(path) else None
-    head = _handoff_head(handoff, old, checkout, session.redact)
+    head = _handoff_frontmatter(handoff, old, checkout, session.redact)
     handoffs.save(handoff.id, join_document(head, _handoff_body(handoff, checkout)), sure_redactor)
 
     if old and old["repos"] and checkout.repository and not handoffs.is_of(old["repos"][:1], checkout):
@@ -15857,7 +15911,7 @@ def render_whole_handoff(reply: WholeHandoff) -> list[str]:
     return [HANDOFF_NOTICE, reply["text"]]
 
 
-def show_command(handoff_id: str) -> str:
+def handoff_show_command(handoff_id: str) -> str:
     """Return the `handoff show` command for a reply to suggest. An odd id is quoted, as anyone may name a file."""
     argument = handoff_id if is_id(handoff_id) else bash_quote(handoff_id)
     return f"`handoff show {argument}`"
@@ -15910,8 +15964,8 @@ def _handoff_as_notes(handoff_id: str, text: str) -> list[IndexedNote]:
 
     Each has a root of its own, so that a word in the name can be told from one in the text.
     """
-    values, body = _readable_parts(text)
-    name = printable(f"{handoff_id} {values.get('title') or first_heading(body)}"[:1000])
+    values, body = _parse_leniently(text)
+    name = replace_unprintable(f"{handoff_id} {values.get('title') or first_heading(body)}"[:1000])
     about = f"{section_text(body, 'Next action')[:1000]} {section_text(body, 'Orientation')[:1000]}"
     parts = {HANDOFF_NAME_ROOT: name, HANDOFF_TEXT_ROOT: about}
     return [IndexedNote(NoteRef(part, handoff_id), "", Note(handoff_id, body=words)) for part, words in parts.items()]
@@ -15939,7 +15993,7 @@ def matching_handoffs(handoffs: HandoffFolder, question: str) -> list[HandoffInf
 
     # A word scores one point for a handoff that has it, and a second if it is in the name.
     scores: collections.Counter[str] = collections.Counter()
-    with contextlib.closing(index_of(indexed_notes, search_words_of)) as index:
+    with contextlib.closing(build_memory_index(indexed_notes, search_words_of)) as index:
         for word in words:
             matches = notes_with_word(IndexReader(index), word)
             scores.update({handoff_id for _, handoff_id in matches})
@@ -16112,7 +16166,7 @@ def other_branch(session: Session, text: str) -> str:
     return ""
 
 
-def is_siblings_branch(session: Session, branch: str) -> bool:
+def belongs_to_other_worktree(session: Session, branch: str) -> bool:
     """Say whether work on another branch belongs to another worktree, rather than having been left in this one."""
     repository = session.checkout.repository
     if not repository or not branch:
@@ -16152,13 +16206,13 @@ def _state_heading(session: Session, title: str, earlier: Iterable[str]) -> str:
     return f"{heading}\n<!-- written {moment.isoformat(timespec='milliseconds')}Z -->"
 
 
-def kept_state_path(kind: str, name: str, data: bytes) -> str:
+def state_history_path(kind: str, name: str, data: bytes) -> str:
     """Return the path, within the store, at which history keeps a replaced handoff, checkpoint or progress file."""
     stem = name.removesuffix(PREVIOUS_ENDING).removesuffix(".md")
     return f"history/_{kind}/{stem}/{version_hash(data)}.md"
 
 
-def _put_on_top(path: str, lines: Iterable[str]) -> None:
+def _prepend_lines(path: str, lines: Iterable[str]) -> None:
     """Insert lines at the start of a file. The rest of the file may be the user's own, and keeps its bytes."""
     try:
         file = decode_raw(read_bytes(path))
@@ -16171,7 +16225,7 @@ def _put_on_top(path: str, lines: Iterable[str]) -> None:
 def write_checkpoint(session: Session, from_json: object = FROM_JSON) -> CheckpointReply:
     """Run `checkpoint`: save what was done, decided and left unfinished at the top of the day's checkpoint file."""
     counts: RedactionCounts = {}
-    form = state_form(from_json, CHECKPOINT_SECTIONS, session.redact, counts)
+    form = read_state_input(from_json, CHECKPOINT_SECTIONS, session.redact, counts)
     items = {heading: form.optional(name, as_items) for name, heading in CHECKPOINT_SECTIONS.items()}
     form.check()
     if not any(items.values()):
@@ -16190,7 +16244,7 @@ def write_checkpoint(session: Session, from_json: object = FROM_JSON) -> Checkpo
     # Another time zone or clock may have named a file for a later day. Writing there keeps the newest last.
     path = max([os.path.join(folder, time.strftime("%Y-%m-%d-checkpoint.md")), *existing])
     if path in existing:
-        _put_on_top(path, [*text.split("\n"), "", "---", ""])
+        _prepend_lines(path, [*text.split("\n"), "", "---", ""])
     else:
         write_atomically(path, f"{text}\n".encode())
     return {"path": path, "redacted": redacted_rows(counts)}
@@ -16211,10 +16265,10 @@ command(
 )
 
 
-def _keep_progress(workspace: Workspace, path: str) -> None:
+def _save_progress_to_history(workspace: Workspace, path: str) -> None:
     """Copy a progress file into the store's history, with its credentials scrubbed."""
     data = sure_redactor.file(read_bytes(path), {})
-    write_atomically(workspace.path(kept_state_path("progress", os.path.basename(path), data)), data)
+    write_atomically(workspace.path(state_history_path("progress", os.path.basename(path), data)), data)
 
 
 def _new_progress_file(folder: str, task: str, branch: str) -> str:
@@ -16237,7 +16291,9 @@ def _abandoned_progress(session: Session, texts: Mapping[str, str]) -> list[str]
     abandoned = []
     for path, text in texts.items():
         branch = other_branch(session, text)
-        if is_siblings_branch(session, branch) or cast("Repository", session.checkout.repository).has_branch(branch):
+        if belongs_to_other_worktree(session, branch) or cast("Repository", session.checkout.repository).has_branch(
+            branch
+        ):
             session.warnings.append(f"the task is open on the branch {branch}; give --done there")
         else:
             abandoned.append(path)
@@ -16257,7 +16313,7 @@ def write_progress(
     if not done and not text.strip():
         raise UsageError('say where the task stands, as in `progress move-orders "3 of 7 files"`, or add --done')
     counts: RedactionCounts = {}
-    form = state_form({"slug": slug, "text": text}, ("slug", "text"), session.redact, counts)
+    form = read_state_input({"slug": slug, "text": text}, ("slug", "text"), session.redact, counts)
     task = form.required("slug", as_id)
     prose = form.optional("text", as_prose)
     form.check()
@@ -16278,7 +16334,7 @@ def write_progress(
             break
 
     for file in old_files:
-        _keep_progress(session.workspace, file)
+        _save_progress_to_history(session.workspace, file)
         if done or file != path:
             remove_file(file)
     if not done:
@@ -16317,10 +16373,10 @@ RECENT_MESSAGES = 500
 OPENCODE_SETTINGS = ("opencode.jsonc", "opencode.json")
 CLAUDE_TOKEN_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 # The events with which a chat's context is compacted or cleared.
-FRESH_STARTS = ("compact_boundary", "compacted", "session.compaction_complete", "session.context_cleared")
+CONTEXT_RESET_EVENTS = ("compact_boundary", "compacted", "session.compaction_complete", "session.context_cleared")
 # These variables are set in the shells of editors' chats, which keep no transcript that we can read.
-EDITOR_MARKS = ("COPILOT_AGENT", "CURSOR_AGENT")
-AGENT_MARKS = ("AGENT", "AI_AGENT")  # Many AI tools set these, including some whose transcripts we can read.
+EDITOR_VARIABLES = ("COPILOT_AGENT", "CURSOR_AGENT")
+AGENT_VARIABLES = ("AGENT", "AI_AGENT")  # Many AI tools set these, including some whose transcripts we can read.
 
 
 def tool_folder(home: str, variable: str, *usual: str) -> str:
@@ -16391,24 +16447,24 @@ def _usage_in(event: object) -> Usage:
     """
     # Gemini CLI
     if nested_value(event, "type") == "gemini":
-        return Usage(whole_number(nested_value(event, "tokens", "total")), 0, str(nested_value(event, "model")))
+        return Usage(positive_int_or_zero(nested_value(event, "tokens", "total")), 0, str(nested_value(event, "model")))
 
     # Copilot CLI
     if nested_value(event, "type") == "session.usage_record":
         usage = nested_value(event, "data", "usage")
         if nested_value(usage, "interactionType") not in (None, "conversation-agent", "conversation-user"):
             return Usage()  # A subagent has a window of its own.
-        used = whole_number(nested_value(usage, "inputTokens"))
-        return Usage(used, whole_number(nested_value(usage, "maxPromptTokens")))
+        used = positive_int_or_zero(nested_value(usage, "inputTokens"))
+        return Usage(used, positive_int_or_zero(nested_value(usage, "maxPromptTokens")))
 
     # Codex
     info = nested_value(event, "payload", "info")
     if info:
-        used = whole_number(nested_value(info, "last_token_usage", "total_tokens"))
-        return Usage(used, whole_number(nested_value(info, "model_context_window")))
+        used = positive_int_or_zero(nested_value(info, "last_token_usage", "total_tokens"))
+        return Usage(used, positive_int_or_zero(nested_value(info, "model_context_window")))
 
     # Claude Code
-    used = sum(whole_number(nested_value(event, "message", "usage", key)) for key in CLAUDE_TOKEN_KEYS)
+    used = sum(positive_int_or_zero(nested_value(event, "message", "usage", key)) for key in CLAUDE_TOKEN_KEYS)
     return Usage(used, 0, str(nested_value(event, "message", "model")))
 
 
@@ -16423,7 +16479,10 @@ def _logged_usage(path: str) -> Usage:
         event = _as_event(line)
         if nested_value(event, "isSidechain"):
             continue
-        if nested_value(event, "subtype") in FRESH_STARTS or nested_value(event, "type") in FRESH_STARTS:
+        if (
+            nested_value(event, "subtype") in CONTEXT_RESET_EVENTS
+            or nested_value(event, "type") in CONTEXT_RESET_EVENTS
+        ):
             break  # Earlier counts describe a context that is gone.
         usage = _usage_in(event)
         if usage.used:
@@ -16517,7 +16576,9 @@ class ChatFinder:
         for folder in folders:
             tables += [read_mapping(os.path.join(folder, name)).get("provider") for name in OPENCODE_SETTINGS]
         tables.append(read_mapping(os.path.join(self._folder("XDG_CACHE_HOME", ".cache"), "opencode", "models.json")))
-        windows = [whole_number(nested_value(table, provider, "models", model, "limit", "context")) for table in tables]
+        windows = [
+            positive_int_or_zero(nested_value(table, provider, "models", model, "limit", "context")) for table in tables
+        ]
         return next(filter(None, windows), 0)
 
     def last_written(self, path: str) -> float:
@@ -16526,7 +16587,7 @@ class ChatFinder:
         For OpenCode's database, that is the time of this folder's latest message.
         """
         if path.endswith(".db"):
-            return whole_number(nested_value(self._opencode_replies(path)[0], "time", "created")) / 1000
+            return positive_int_or_zero(nested_value(self._opencode_replies(path)[0], "time", "created")) / 1000
         return os.path.getmtime(path)
 
     def usage(self, path: str) -> Usage:
@@ -16536,7 +16597,7 @@ class ChatFinder:
         for reply in self._opencode_replies(path):
             if nested_value(reply, "summary") is True:  # The chat was compacted here.
                 break
-            used = whole_number(nested_value(reply, "tokens", "total"))
+            used = positive_int_or_zero(nested_value(reply, "tokens", "total"))
             if used:
                 model = str(nested_value(reply, "modelID"))
                 provider = str(nested_value(reply, "providerID"))
@@ -16544,7 +16605,7 @@ class ChatFinder:
         return Usage()
 
 
-class Client(NamedTuple):
+class TranscriptHost(NamedTuple):
     """An AI tool whose transcripts we can read, and the environment variables that it sets in its shell."""
 
     label: str
@@ -16553,12 +16614,12 @@ class Client(NamedTuple):
     id_variable: str = ""  # the environment variable that holds the chat's id
 
 
-CLIENTS = (
-    Client("Claude Code", ChatFinder.claude_code, "CLAUDECODE", "CLAUDE_CODE_SESSION_ID"),
-    Client("Codex", ChatFinder.codex, "CODEX_SANDBOX", "CODEX_THREAD_ID"),
-    Client("Copilot CLI", ChatFinder.copilot, "COPILOT_CLI", "COPILOT_AGENT_SESSION_ID"),
-    Client("Gemini CLI", ChatFinder.gemini, "GEMINI_CLI"),
-    Client("OpenCode", ChatFinder.opencode, "OPENCODE"),
+TRANSCRIPT_HOSTS = (
+    TranscriptHost("Claude Code", ChatFinder.claude_code, "CLAUDECODE", "CLAUDE_CODE_SESSION_ID"),
+    TranscriptHost("Codex", ChatFinder.codex, "CODEX_SANDBOX", "CODEX_THREAD_ID"),
+    TranscriptHost("Copilot CLI", ChatFinder.copilot, "COPILOT_CLI", "COPILOT_AGENT_SESSION_ID"),
+    TranscriptHost("Gemini CLI", ChatFinder.gemini, "GEMINI_CLI"),
+    TranscriptHost("OpenCode", ChatFinder.opencode, "OPENCODE"),
 )
 
 
@@ -16576,14 +16637,14 @@ def find_chat(finder: ChatFinder) -> Chat:
     In a person's own terminal, it takes the latest chat of any tool in this folder. The result is empty if none is
     found, or if the caller may be a tool whose transcripts we cannot read.
     """
-    callers = [host for host in CLIENTS if os.environ.get(host.variable) or os.environ.get(host.id_variable)]
-    is_in_editor_chat = any(map(os.environ.get, EDITOR_MARKS))
-    may_be_another_tool = any(map(os.environ.get, AGENT_MARKS)) or os.environ.get("TERM_PROGRAM") == "vscode"
+    callers = [host for host in TRANSCRIPT_HOSTS if os.environ.get(host.variable) or os.environ.get(host.id_variable)]
+    is_in_editor_chat = any(map(os.environ.get, EDITOR_VARIABLES))
+    may_be_another_tool = any(map(os.environ.get, AGENT_VARIABLES)) or os.environ.get("TERM_PROGRAM") == "vscode"
     if not callers and (is_in_editor_chat or may_be_another_tool):
         return Chat()
 
     labels = {}
-    for host in callers or CLIENTS:
+    for host in callers or TRANSCRIPT_HOSTS:
         for path in host.chats(finder, os.environ.get(host.id_variable, "")):
             if os.path.isfile(path):
                 labels[path] = host.label
@@ -16608,14 +16669,14 @@ class ChatLog:
         self.folder = os.path.join(workspace.base, "hooks")
         self.path = os.path.join(self.folder, f"{short_hash(str([chat, subagent]))}.log")
         # If this is set, a failed write is no error, so that a hook repeats itself rather than saying nothing.
-        self.may_forget = False
+        self.ignores_write_errors = False
 
     def _append(self, line: str) -> str:
         """Append a line, and return the log up to that line, so that parallel tool calls each see their own count."""
         try:
             end = append_line(self.path, line)
         except OSError:
-            if self.may_forget:
+            if self.ignores_write_errors:
                 return f"{line}\n"
             raise
         return read_bytes(self.path)[:end].decode("ascii", "replace")
@@ -16642,7 +16703,7 @@ class ChatLog:
         counts = collections.Counter(self.add(" ".join(new.values())))
         return [note_id for note_id, hashed in new.items() if counts[hashed] == 1]
 
-    def first_claim(self, name: str, value: str) -> str:
+    def first_value_for(self, name: str, value: str) -> str:
         """Append `name=value`, and return the first value that the log has for this name."""
         log = self._append(f"{name}={value}")
         after_first = log.partition(f"{name}=")[2]
@@ -16746,7 +16807,7 @@ def window_remarks(is_assumed: bool, compacts_at: int | None) -> list[str]:
     return remarks
 
 
-def _life_advice(fill: WindowUsage, limits: Limits) -> str:
+def _compaction_advice(fill: WindowUsage, limits: Limits) -> str:
     """Return a sentence of advice on whether to compact the chat, given how full its context window is."""
     if not fill.used:
         return "No token count was found, so any figure is an estimate. Pass --transcript FILE to measure."
@@ -16781,7 +16842,7 @@ def convolife(
         "compactsAt": fill.compacts_at,
         "percent": fill.percent if fill.used else None,
         "left": max(fill.window - fill.used, 0) if fill.used else None,
-        "advice": _life_advice(fill, session.limits),
+        "advice": _compaction_advice(fill, session.limits),
         "transcript": chat.transcript,
         "client": chat.client,
         "chatAssumed": chat.is_assumed,
@@ -16814,7 +16875,7 @@ command(
 # This section finds a repository's importable files, and reads other tools' JSON.
 
 # These folders hold files that are not the repository's own.
-NOT_ITS_OWN = r"(?:^|/)(?:node_modules|vendor|third[_-]party|fixtures|testdata|\.agent-memory|worktrees)/"
+EXCLUDED_FOLDERS = r"(?:^|/)(?:node_modules|vendor|third[_-]party|fixtures|testdata|\.agent-memory|worktrees)/"
 IMPORT_HERE = "`agent-memory import --here`"
 
 
@@ -16892,7 +16953,7 @@ if TYPE_CHECKING:
         kind: str
 
 
-def kind_of(path: str) -> SourceKind | None:
+def source_kind_of(path: str) -> SourceKind | None:
     """Return the kind of importable file that a path names, or None if it matches no known kind."""
     lower = path.replace("\\", "/").lower()
     for kind in SOURCE_KINDS:
@@ -16917,7 +16978,7 @@ def named_memory_folders(repository: Repository) -> list[str]:
     return [os.path.join(repository.root, folder) for folder in _memory_folders_in(own_files)]
 
 
-def _tool_memories(session: Session, repository: Repository) -> list[str]:
+def _tool_memory_files(session: Session, repository: Repository) -> list[str]:
     """List the Markdown files in which Claude Code and Gemini CLI keep their own memory of a repository.
 
     Worktrees share the memory of the tree that they were made from.
@@ -16943,7 +17004,7 @@ def _files_at(root: str, place: str) -> Iterator[str]:
         yield from (path for path, _ in walk(root, place))
 
 
-def _adr_folder(root: str) -> list[str]:
+def _files_in_adr_dir(root: str) -> list[str]:
     """List the Markdown files in the ADR folder that adr-tools names in .adr-dir, if that is inside `root`."""
     pointer = os.path.join(root, ".adr-dir")
     if link_target(pointer):
@@ -16967,12 +17028,12 @@ def find_sources(session: Session, everywhere: bool) -> dict[str, SourceKind]:
     paths = [path for kind in SOURCE_KINDS for place in kind.places for path in _files_at(root, place)]
     if everywhere:
         listed = [path for path in session.checkout.tree.listing.paths if path.endswith((*NOTE_ENDINGS, ".mdc"))]
-        paths += [path for path in listed if not regex(NOT_ITS_OWN).search(path)]
+        paths += [path for path in listed if not regex(EXCLUDED_FOLDERS).search(path)]
 
-    kinds = {path: kind_of(path) for path in unique(paths)}
+    kinds = {path: source_kind_of(path) for path in unique(paths)}
     found = {path: kind for path, kind in kinds.items() if kind and os.path.lexists(os.path.join(root, path))}
-    found.update({path: ADR for path in _adr_folder(root) if path not in found})
-    return {**found, **dict.fromkeys(_tool_memories(session, repository), TOOL_MEMORY)}
+    found.update({path: ADR for path in _files_in_adr_dir(root) if path not in found})
+    return {**found, **dict.fromkeys(_tool_memory_files(session, repository), TOOL_MEMORY)}
 
 
 def is_source_gone(checkout: Checkout, note: Note, path: str) -> bool:
@@ -16981,7 +17042,7 @@ def is_source_gone(checkout: Checkout, note: Note, path: str) -> bool:
     A file that git never tracked may just belong to another working tree.
     """
     repository = checkout.repository
-    if not repository or not checkout.ref or checkout.tree.is_left_out(path):
+    if not repository or not checkout.ref or checkout.tree.is_not_checked_out(path):
         return False
     if repository.commits_touching(path, "HEAD", 1):
         return True
@@ -16991,16 +17052,16 @@ def is_source_gone(checkout: Checkout, note: Note, path: str) -> bool:
     return was_imported_here and not any(map(os.path.lexists, copies))
 
 
-def unread_sources(session: Session, everywhere: bool = True) -> list[FoundSource]:
+def unimported_sources(session: Session, everywhere: bool = True) -> list[FoundSource]:
     """List the files that `import --here` would read, or nothing if this repository already has notes."""
     here = session.checkout.ref
     if not here or session.index.has_notes_of(here):
         return []
     found = find_sources(session, everywhere)
-    return [{"path": printable(session.redact(path)), "kind": kind.name} for path, kind in found.items()]
+    return [{"path": replace_unprintable(session.redact(path)), "kind": kind.name} for path, kind in found.items()]
 
 
-def sources_lines(sources: Sequence[FoundSource]) -> list[str]:
+def import_suggestion_lines(sources: Sequence[FoundSource]) -> list[str]:
     """Return a line that suggests `import --here` for these files, or no line if there are none.
 
     It names no file, as file names are untrusted.
@@ -17032,7 +17093,7 @@ class Record:
     def __init__(self, fields: Any, **extras: object) -> None:
         self.fields = fields
         self.extras = extras
-        self.tally: RedactionCounts = {}
+        self.redaction_counts: RedactionCounts = {}
         self.reads = UNREAD
 
 
@@ -17065,14 +17126,16 @@ class Source:
 
     def skip(self, name: str, why: str) -> None:
         """Record for the reply that a file or note was not imported, and why."""
-        self.skipped.append({"id": printable(self.redact(name)), "why": printable(self.redact(why))})
+        self.skipped.append(
+            {"id": replace_unprintable(self.redact(name)), "why": replace_unprintable(self.redact(why))}
+        )
 
     def id_for(self, name: str, owner: str) -> str:
         """Make a note id from a free-text name, and reserve it for `owner`, which identifies a page or an entity.
 
         Two owners never share an id, and each gets the same one on every run.
         """
-        plain = plain_slug(self.redact(name[:5000]))
+        plain = slug_without_placeholders(self.redact(name[:5000]))
         owner_hash = short_hash(owner)
         if self.owners.setdefault(short_hash(plain), owner_hash) == owner_hash:
             return plain
@@ -17097,7 +17160,7 @@ def _json_items(batch: Batch, text: str, name: str) -> list[object]:
     except TooLarge:
         raise
     except ParseError as error:
-        return _json_lines(batch, text, AgentMemoryError(f"{name}: {error}"))
+        return _parse_json_lines(batch, text, AgentMemoryError(f"{name}: {error}"))
     groups = lower_keys(document) if isinstance(document, dict) else {"nodes": document}
     lists = [groups[key] for key in RECORD_LISTS if key in groups]
     if lists and all(isinstance(group, list) for group in lists):
@@ -17107,13 +17170,13 @@ def _json_items(batch: Batch, text: str, name: str) -> list[object]:
     raise AgentMemoryError(f"{name} is not an export, a {HUB_FILE} or a memory.jsonl; check that it is the right file")
 
 
-def _json_lines(batch: Batch, text: str, not_json: AgentMemoryError) -> list[object]:
+def _parse_json_lines(batch: Batch, text: str, not_json: AgentMemoryError) -> list[object]:
     """Parse a text as JSON Lines, and report each bad line in `batch`. Raise `not_json` if it is not JSON Lines."""
     first_line = text.lstrip().partition("\n")[0].strip()
     if first_line.startswith("[") or first_line == "{":
         raise not_json  # It is one document, so a line alone means nothing.
     items = []
-    for number, line in enumerate(batch.each(text.split("\n"), "Reading"), 1):
+    for number, line in enumerate(batch.iterate_records(text.split("\n"), "Reading"), 1):
         try:
             if line.strip():
                 items.append(parse_json(line))
@@ -17135,7 +17198,7 @@ def read_json_source(source: Source, data: bytes, name: str) -> None:
     entities: dict[str, Entity] = {}
     items = list(enumerate(_json_items(source.batch, decode(data), name), 1))
     items.sort(key=lambda numbered: _is_relation(numbered[1]))  # Relations go after the entities that they join.
-    for number, item in source.batch.each(items, "Reading"):
+    for number, item in source.batch.iterate_records(items, "Reading"):
         keys = lower_keys(item)
         try:
             _read_item(source, item, entities)
@@ -17159,7 +17222,7 @@ def _read_item(source: Source, item: object, entities: dict[str, Entity]) -> Non
     """Add one JSON item to `source` if it is a Hub memory or a note, or to `entities` if an entity or a relation."""
     keys = lower_keys(item)
     if "content" in keys or ("key" in keys and "body" not in keys):
-        source.records.append(_hub_memory(source, keys))
+        source.records.append(_record_from_hub_memory(source, keys))
     elif _is_relation(item):
         _add_relation(source, InputReader(keys), entities)
     elif keys.get("type") == "entity" or "entitytype" in keys:
@@ -17180,7 +17243,7 @@ def _exported_anchors(source: Source, keys: Unchecked) -> Unchecked:
     return anchors if source.redact.is_clean(list(map(as_data, anchors.values()))) else {}
 
 
-def _hub_memory(source: Source, keys: Unchecked) -> Record:
+def _record_from_hub_memory(source: Source, keys: Unchecked) -> Record:
     """Convert an Agent Memory Hub memory to a record, with its tags, importance, dates and count of reads."""
     reader = InputReader(keys)
     key = reader.required("key", as_text)
@@ -17205,7 +17268,7 @@ def _is_relation(item: object) -> bool:
     return keys.get("type") == "relation" or "relationtype" in keys
 
 
-def _relation(kind: str) -> str | None:
+def _relation_named(kind: str) -> str | None:
     """Return which of the five edge relations `kind` names, however it is spelled, or None if it names none."""
     return InputReader({"rel": kind}).optional("rel", as_relation)
 
@@ -17240,7 +17303,7 @@ def _add_relation(source: Source, reader: InputReader, entities: dict[str, Entit
     entity = entities.get(start) or entities.get(end)
     if not entity:
         raise InvalidInput([f"neither end of this relation is an entity in the file: {start} {kind} {end}"])
-    relation = _relation(kind) if start in entities and start != end else None
+    relation = _relation_named(kind) if start in entities and start != end else None
     if relation:
         entity.edges.append(Edge(relation, source.entity_id(end)))
     if not relation or end not in entities:
@@ -17260,9 +17323,9 @@ UNFILLED = (
 )
 BARE_LABEL = r"[\W_]*(?:\d+\. *)?(?:[^\W_][\w ]{0,30}[*_]*:[\W_]*)?"
 MAX_TEMPLATE = 8000  # characters
-STATING_WORDS = 4  # A heading with this many words can be a statement by itself.
+MIN_STATEMENT_WORDS = 4  # A heading with this many words can be a statement by itself.
 FOREIGN_TYPES = {"feedback": "convention", "project": "system"}
-STORE_FILES = ("index.db", "ROUTING.md", ".lock", PINNED)
+STORE_FILES = ("index.db", "ROUTING.md", ".lock", PIN_FILE)
 STORE_SIGNS = (*STORE_FILES, "history", "engagements")  # These are enough in a folder that the user names.
 PAGE_LABELS = ("name", "description", "metadata", "type", "permalink")
 TITLE_LENGTH = 110  # the most characters in a title that is made from a description
@@ -17289,18 +17352,18 @@ class PageRecord(Record):
         super().__init__(fields, **extras)
         self.page = page
         self.names = [fields["title"], file_stem(page.name)]  # the names that a link may call it by
-        self.wanted_id: str = fields.get("id") or plain_slug(fields["title"])
+        self.wanted_id: str = fields.get("id") or slug_without_placeholders(fields["title"])
         self.states_id = False  # whether the page's frontmatter gives an id
         self.cites: Citation | None = None  # where its text is in the repository
         self.replaces: list[PageRecord] = []  # the ADRs that it supersedes
 
 
-def origin_of(source: Source, file: str) -> str:
+def external_source_path(source: Source, file: str) -> str:
     """Return the path that a note records for a source file outside the repository: redacted, with ~ for home."""
     file = os.path.realpath(file)
     if is_inside(file, source.home):
         file = os.path.join("~", os.path.relpath(file, os.path.realpath(source.home)))
-    return printable(source.redact(file.replace(os.sep, "/")))
+    return replace_unprintable(source.redact(file.replace(os.sep, "/")))
 
 
 def _has_any(folder: str, names: Iterable[str]) -> bool:
@@ -17308,7 +17371,7 @@ def _has_any(folder: str, names: Iterable[str]) -> bool:
     return any(os.path.lexists(os.path.join(folder, name)) for name in names)
 
 
-def _client_of_folder(folder: str) -> str | None:
+def _engagement_of_folder(folder: str) -> str | None:
     """Return the engagement whose store this folder is, or that a marker file in it names. Otherwise return None."""
     parent, name = os.path.split(folder)
     if os.path.basename(parent) == "engagements" and _has_any(folder, ["notes", *STORE_FILES]):
@@ -17341,7 +17404,7 @@ def _page_files(source: Source, top: str) -> list[tuple[str, str]]:
         if folder:
             if not is_wanted(folder):
                 return False
-            engagement = _client_of_folder(os.path.normpath(full))
+            engagement = _engagement_of_folder(os.path.normpath(full))
             if engagement not in (None, DEFAULT_ENGAGEMENT, source.engagement):
                 source.skip(folder, f"it belongs to the engagement {engagement}; import that folder there")
                 return False
@@ -17358,8 +17421,8 @@ def _page_files(source: Source, top: str) -> list[tuple[str, str]]:
 def pages_at(source: Source, path: str) -> list[Page]:
     """List the page at `path`, or the pages under it, without their text. Raise if a folder holds none."""
     if not os.path.isdir(path):
-        return [Page(path, os.path.basename(path), kind_of(path) or ANY_PAGE)]
-    pages = [Page(file, name, kind_of(file) or ANY_PAGE) for file, name in _page_files(source, path)]
+        return [Page(path, os.path.basename(path), source_kind_of(path) or ANY_PAGE)]
+    pages = [Page(file, name, source_kind_of(file) or ANY_PAGE) for file, name in _page_files(source, path)]
     if not pages and not source.skipped:
         raise AgentMemoryError(f"{path} holds no Markdown file and no {HUB_FILE}; check the path")
     return pages
@@ -17371,12 +17434,12 @@ def read_pages(source: Source, pages: Sequence[Page]) -> list[Page]:
     What a MEMORY.md index says of another page is moved to that page.
     """
     read = []
-    for page in source.batch.each(pages, "Reading"):
-        page = page._replace(name=printable(source.redact(page.name)))
+    for page in source.batch.iterate_records(pages, "Reading"):
+        page = page._replace(name=replace_unprintable(source.redact(page.name)))
         try:
             file = decode_raw(read_bytes(page.file, MAX_FILE_BYTES))
             read.append(page._replace(text=file.normalized()))
-            if file.has_stray_bytes():
+            if file.has_invalid_utf8():
                 source.warnings.append(f"{page.name} {NOT_UTF8}")
         except (OSError, ParseError) as error:
             source.batch.fail(page.name, [error_cause(error)])
@@ -17418,7 +17481,7 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
     return list(by_file.values())
 
 
-def _is_unfilled(page: Page) -> bool:
+def _is_unfilled_template(page: Page) -> bool:
     """Say whether a page is only empty markup tags, or a template that nobody has filled in."""
     document = split_document(page.text)
     facts = [entry for entry in document.entries if entry.key not in ("alwaysapply", *GLOB_KEYS)]
@@ -17434,17 +17497,17 @@ def _is_unfilled(page: Page) -> bool:
     heading_texts = list(headings.values())
     if len(heading_texts) > 1:
         del heading_texts[0]  # The first of several is only the template's title.
-    has_statement = any(len(text.split()) >= STATING_WORDS for text in heading_texts)
+    has_statement = any(len(text.split()) >= MIN_STATEMENT_WORDS for text in heading_texts)
     return not is_just_a_title and not has_statement
 
 
-def is_blank(source: Source, page: Page) -> bool:
+def skip_if_blank(source: Source, page: Page) -> bool:
     """Say whether a page has nothing to make a note of. If so, report it as skipped, with the reason."""
     if not page.text.strip():
         source.skip(page.name, "it is empty")
     elif file_stem(page.name) == "MEMORY" and not has_text(page.text.split("\n")):
         source.skip(page.name, "it only lists other pages")
-    elif not page.remark and _is_unfilled(page):
+    elif not page.remark and _is_unfilled_template(page):
         source.skip(page.name, "it is only empty tags or an empty template")
     else:
         return False
@@ -17523,7 +17586,7 @@ def page_title(source: Source, page: Page, labels: Labels, heading: Heading | No
     return fallback or page.name
 
 
-def _names_of(source: Source, page: Page) -> set[str]:
+def _title_candidates(source: Source, page: Page) -> set[str]:
     """Return the titles that `page_title` may choose from for a page, or none if the page cannot be parsed."""
     with contextlib.suppress(ParseError):
         document = split_document(page.text)
@@ -17542,17 +17605,17 @@ def with_common_names(source: Source, pages: Sequence[Page]) -> list[Page]:
     by_text = {page.text: page for page in pages if not page.kind.is_for_folder and page.kind != ADR}
     counts: collections.Counter[str] = collections.Counter()
     for page in by_text.values():
-        counts.update(_names_of(source, page))
+        counts.update(_title_candidates(source, page))
     common = frozenset(name for name, count in counts.items() if name and count > 1)
     return [page._replace(common_names=common) for page in pages]
 
 
-def with_lead(page: Page, labels: Labels, body: str) -> str:
+def body_with_introduction(page: Page, labels: Labels, body: str) -> str:
     """Return `body` with the index's remark on the page and the frontmatter's description put before it."""
     return "\n\n".join(unique(filter(None, [page.remark, labels.description, body])))
 
 
-def _without_keys(parsed: ParsedNote, document: Document) -> ParsedNote:
+def _without_type_and_globs(parsed: ParsedNote, document: Document) -> ParsedNote:
     """Return a parsed page without its `type` and glob lines among the unknown frontmatter, and no fault for `type`.
 
     Another tool's `type` becomes a tag, and its globs become `paths`.
@@ -17564,12 +17627,12 @@ def _without_keys(parsed: ParsedNote, document: Document) -> ParsedNote:
     return parsed._replace(note=parsed.note._replace(foreign="\n".join(lines)), faults=faults)
 
 
-def whole_page(source: Source, page: Page) -> PageRecord:
+def record_from_page(source: Source, page: Page) -> PageRecord:
     """Convert a whole page to one record, with all that its frontmatter says. Raise if that is unsupported YAML."""
     counts: RedactionCounts = {}
     path = f"notes/{page.name}"
     document = split_document(page.text)
-    parsed = _without_keys(parse_note(page.text, path), document)
+    parsed = _without_type_and_globs(parse_note(page.text, path), document)
     if parsed.unsupported:
         raise parsed.unsupported[0]
     source.warnings += [source.redact(f"{page.name}: {fault}") for fault in parsed.faults.values()]
@@ -17582,14 +17645,14 @@ def whole_page(source: Source, page: Page) -> PageRecord:
     place = source.redact(os.path.basename(os.path.dirname(page.file)))
     heading = opening_heading(note.body.split("\n"))
     title = note.title if parsed.given.get("title") else page_title(source, page, labels, heading, place)
-    note = note._replace(title=shorten(title, MAX_TITLE), body=with_lead(page, labels, note.body) or title)
+    note = note._replace(title=shorten(title, MAX_TITLE), body=body_with_introduction(page, labels, note.body) or title)
     note = note._replace(paths=labels.globs)
 
-    fields = data_of(note, ["type", *(key for key in names_set_in(note) if key in INPUT_READERS)])
-    record = PageRecord(page, fields, foreign=note.foreign, imported_from=origin_of(source, page.file))
+    fields = data_of(note, ["type", *(key for key in non_default_fields(note) if key in INPUT_READERS)])
+    record = PageRecord(page, fields, foreign=note.foreign, imported_from=external_source_path(source, page.file))
     record.states_id = "id" in parsed.given
     record.names += [labels.name, labels.permalink, *note.aliases]
-    record.tally = counts
+    record.redaction_counts = counts
     if note.archived and record.states_id:
         record.extras["archived"] = True
     return record
@@ -17609,7 +17672,7 @@ def link_pages(records: Sequence[PageRecord]) -> None:
             link = regex(PAGE_LINK).fullmatch(line)
             if not link:
                 continue
-            relation = _relation(link[1])
+            relation = _relation_named(link[1])
             name = link[2].strip().removeprefix("memory://")
             last_part = name.rpartition("/")[2]
             target = id_by_name.get(slug(name, MAX_TITLE)) or id_by_name.get(slug(last_part, MAX_TITLE))
@@ -17647,7 +17710,7 @@ TEMPLATE_NAME = r"(?i)(?:[\W\d_]|adr|madr|nnnn?|xxxx?|decision|record)*template(
 PLACEHOLDER_TITLE = r"(?i)(?:(?:adr[ -]?)?[\dnx]*[ .:-]*)(?:[{<\[][^{}<>\[\]]*[}>\]]|(?:number\W+)?(?:short )?title)"
 
 
-def adr_place(page: Page) -> tuple[str, str]:
+def adr_folder_and_name(page: Page) -> tuple[str, str]:
     """Return the folder that an ADR is filed in, and its name.
 
     Some projects give each ADR a folder with a README or index page. Then that folder's name is the ADR's name.
@@ -17660,7 +17723,7 @@ def adr_place(page: Page) -> tuple[str, str]:
 
 def adr_number(page: Page) -> int | None:
     """Return the number at the start of an ADR's file or folder name, or None if there is none."""
-    number = regex(ADR_NUMBER).match(adr_place(page)[1].replace("_", "-"))
+    number = regex(ADR_NUMBER).match(adr_folder_and_name(page)[1].replace("_", "-"))
     return int(number[1]) if number else None
 
 
@@ -17763,7 +17826,7 @@ def status_in(lines: Sequence[str]) -> str:
 
 def why_no_decision(page: Page, title: str, document: Document) -> str | None:
     """Return why a page in an ADR folder is not a decision (a template or an index, say), or None if it is one."""
-    stem = adr_place(page)[1]
+    stem = adr_folder_and_name(page)[1]
     if (
         regex(TEMPLATE_NAME).fullmatch(stem)
         or regex(PLACEHOLDER_TITLE).fullmatch(title)
@@ -17779,7 +17842,7 @@ def why_no_decision(page: Page, title: str, document: Document) -> str | None:
     return "it has no number, status or decision"
 
 
-def as_decision(record: PageRecord, document: Document) -> None:
+def add_adr_details(record: PageRecord, document: Document) -> None:
     """Set a record's title, aliases, tags and confidence from the number and status of its ADR."""
     fields = record.fields
     number = adr_number(record.page)
@@ -17788,7 +17851,7 @@ def as_decision(record: PageRecord, document: Document) -> None:
     prefix = regex(ADR_NUMBER).match(fields["title"])
     if prefix and (int(prefix[1]) == number or ". " in prefix[0]) and fields["title"][prefix.end() :]:
         fields["title"] = fields["title"][prefix.end() :]
-        record.wanted_id = plain_slug(fields["title"])
+        record.wanted_id = slug_without_placeholders(fields["title"])
     if number is not None:
         fields["aliases"] = [f"ADR {number}", f"ADR-{number:04}"]
 
@@ -17815,11 +17878,11 @@ def link_decisions(records: Sequence[PageRecord]) -> None:
     """
     by_name: dict[tuple[str, object], PageRecord] = {}
     for record in records:
-        folder, name = adr_place(record.page)
+        folder, name = adr_folder_and_name(record.page)
         by_name[folder, name] = by_name[folder, adr_number(record.page)] = record
 
     for record in records:
-        folder, _ = adr_place(record.page)
+        folder, _ = adr_folder_and_name(record.page)
         lines = status_lines(split_document(record.page.text))
         was_accepted = status_in(lines) in (*IN_FORCE, "superseded", "partly superseded", "deprecated", "obsolete")
         for claim in filter(None, map(regex(SUPERSESSION).search, lines)):
@@ -17848,7 +17911,7 @@ def _other_frontmatter(document: Document) -> str:
     return "\n".join(line for entry in others for line in entry.lines)
 
 
-def _readable_document(page: Page) -> Document:
+def _parse_page(page: Page) -> Document:
     """Split a page into frontmatter and body. Raise if the part that the import reads is unsupported YAML."""
     document = split_document(page.text)
     diagnostics = Diagnostics(document.anchors)
@@ -17879,7 +17942,7 @@ def _sections(page: Page, lines: Sequence[str]) -> tuple[Heading | None, list[Se
     if sum(heading.level == 1 for heading in headings) > 1 and not (title and title.text.lower().endswith(".md")):
         title = None
     section_headings = [heading for heading in headings if heading != title]
-    sections = with_text(lines, sections_of(lines, whole, section_headings, LONG_SECTION))
+    sections = merge_empty_sections(lines, sections_of(lines, whole, section_headings, LONG_SECTION))
     if len(sections) > 1:
         return title, sections
     return opening_heading(lines), [whole]
@@ -17893,7 +17956,7 @@ def _cited_lines(path: str, document: Document, lines: Sequence[str], section: S
     return Citation(path, document.closing_line + filled[0] + 1, document.closing_line + filled[-1] + 1)
 
 
-def _folder_of(page: Page, path: str | None) -> str:
+def _folder_applied_to(page: Page, path: str | None) -> str:
     """Return the folder that an instructions file such as AGENTS.md applies to, or "" for the whole repository."""
     if not path or not page.kind.is_for_folder:
         return ""
@@ -17909,10 +17972,10 @@ class SectionedPage:
         self._page = page
         checkout = source.checkout
         self._path = path_in(checkout.tree.root, page.file) if repo == checkout.ref else None
-        self._document = _readable_document(page)
+        self._document = _parse_page(page)
         self._labels = labels_of(source, self._document)
         self._lines = self._document.body.split("\n")
-        self._folder = source.redact(_folder_of(page, self._path))
+        self._folder = source.redact(_folder_applied_to(page, self._path))
         heading, self._sections = _sections(page, self._lines)
 
         place = self._folder or repo.name
@@ -17938,22 +18001,28 @@ class SectionedPage:
     def records(self) -> list[PageRecord]:
         """Make a record of each section, which says where it came from. An ADR's also gets its number and status."""
         source = self._source
-        path = printable(source.redact(self._path)) if self._path else origin_of(source, self._page.file)
+        path = (
+            replace_unprintable(source.redact(self._path))
+            if self._path
+            else external_source_path(source, self._page.file)
+        )
         seen: collections.Counter[tuple[str, ...]] = collections.Counter()
         records = []
         for section in self._sections:
-            seen[section.trail] += 1
-            section_hash = short_hash(f"{section.trail} {seen[section.trail]}", 6)
+            seen[section.heading_path] += 1
+            section_hash = short_hash(f"{section.heading_path} {seen[section.heading_path]}", 6)
             record = PageRecord(self._page, self._fields(section), imported_from=f"{path}#{section_hash}")
             record.extras["imported_as"] = self._page.kind.name
             record.names.append(self._labels.name)
-            if section.trail:
-                heading = source.redact(plain_text(section.trail[-1]))
-                record.wanted_id = f"{plain_slug(self._title, 30)}-{plain_slug(heading, 40)}"
+            if section.heading_path:
+                heading = source.redact(plain_text(section.heading_path[-1]))
+                record.wanted_id = (
+                    f"{slug_without_placeholders(self._title, 30)}-{slug_without_placeholders(heading, 40)}"
+                )
             if self._path:
                 record.cites = _cited_lines(self._path, self._document, self._lines, section)
             if self._page.kind == ADR:
-                as_decision(record, self._document)
+                add_adr_details(record, self._document)
             records.append(record)
         return records
 
@@ -17961,14 +18030,16 @@ class SectionedPage:
         """Return the type, title, body and paths of the note for one section."""
         kind, labels = self._page.kind, self._labels
         title = self._title
-        headings = self._source.redact(": ".join(map(plain_text, section.trail)))
+        headings = self._source.redact(": ".join(map(plain_text, section.heading_path)))
         if headings:
             page_name = self._title if self._folder else shorten(self._title, PAGE_NAME_LENGTH)
             title = f"{page_name}: {headings}"
 
         body = as_body("\n".join(self._lines[section.start : section.end]))
         if section == self._sections[0]:
-            body = "\n\n".join(filter(None, [with_lead(self._page, labels, body), _other_frontmatter(self._document)]))
+            body = "\n\n".join(
+                filter(None, [body_with_introduction(self._page, labels, body), _other_frontmatter(self._document)])
+            )
 
         paths = list(labels.globs)
         if not paths and self._folder:
@@ -17981,7 +18052,7 @@ class SectionedPage:
         }
 
 
-def without_repeats(source: Source, records: Sequence[PageRecord]) -> list[PageRecord]:
+def without_duplicate_instructions(source: Source, records: Sequence[PageRecord]) -> list[PageRecord]:
     """Drop each record of an instructions file that repeats an earlier one, and report it as skipped.
 
     CLAUDE.md is often a copy of AGENTS.md, under another heading.
@@ -18008,12 +18079,12 @@ MOVED_OVERLAP = 0.2  # the same, for a page with the same name in another folder
 MAX_ORPHANS_COMPARED = 300
 
 
-def _file_of(imported_from: str) -> str:
+def _source_file_of(imported_from: str) -> str:
     """Return the file path in a note's `imported_from`, without the `#hash` that names a section."""
     return regex(r"#[0-9a-f]{6}$").sub("", imported_from)
 
 
-def _text_of_import(note: Note) -> str:
+def _body_without_source_line(note: Note) -> str:
     """Return a note's body without the closing line in which an import cites its source."""
     if not note.imported_as:
         return note.body
@@ -18033,17 +18104,17 @@ def _hash_of_record(record: PageRecord) -> str:
 
 
 # Each pair gives a key for a note and for a record. Equal keys mean the same page or section. The surest is first.
-SAME_PAGE: tuple[tuple[Callable[[Note], object], Callable[[PageRecord], object]], ...] = (
+SAME_PAGE_KEYS: tuple[tuple[Callable[[Note], object], Callable[[PageRecord], object]], ...] = (
     (
         lambda note: (note.imported_from, note.imported_hash),
         lambda record: (record.extras["imported_from"], _hash_of_record(record)),
     ),
     (  # Headings that repeat are told apart by their order, which may have changed.
-        lambda note: (_file_of(note.imported_from or ""), note.imported_hash),
-        lambda record: (_file_of(str(record.extras["imported_from"])), _hash_of_record(record)),
+        lambda note: (_source_file_of(note.imported_from or ""), note.imported_hash),
+        lambda record: (_source_file_of(str(record.extras["imported_from"])), _hash_of_record(record)),
     ),
     (lambda note: note.imported_from, lambda record: record.extras["imported_from"]),
-    (_text_of_import, lambda record: record.fields["body"]),
+    (_body_without_source_line, lambda record: record.fields["body"]),
 )
 
 
@@ -18069,7 +18140,9 @@ class EarlierImports:
 
     def file(self, note: Note) -> str:
         """Return the full path of the file that a note was imported from."""
-        return os.path.join(self._source.checkout.tree.root, os.path.expanduser(_file_of(note.imported_from or "")))
+        return os.path.join(
+            self._source.checkout.tree.root, os.path.expanduser(_source_file_of(note.imported_from or ""))
+        )
 
     def _may_be_gone(self, note: Note) -> bool:
         """Say whether a note's source file is missing, or was read in this run and so may have lost the note's text.
@@ -18079,7 +18152,7 @@ class EarlierImports:
         file = self.file(note)
         return not is_network_path(file) and (os.path.realpath(file) in self._read or not os.path.lexists(file))
 
-    def give_ids(self, records: Sequence[PageRecord]) -> None:
+    def assign_ids(self, records: Sequence[PageRecord]) -> None:
         """Set each record's id: that of the earlier note most likely to be from the same page, or else a new one."""
         ids: dict[PageRecord, str] = {}
         old_folders: set[str] = set()  # the folders that matched pages were in before
@@ -18099,7 +18172,7 @@ class EarlierImports:
             self.orphans = [note for note in self.orphans if note.id not in self._taken]
             return [record for record in records if record not in ids]
 
-        for key_of_note, key_of_record in SAME_PAGE:
+        for key_of_note, key_of_record in SAME_PAGE_KEYS:
             unmatched = records_without_id()
             notes = {key_of_note(note): note for note in reversed(self.orphans)}
             for record in unmatched:
@@ -18107,7 +18180,7 @@ class EarlierImports:
 
         for may_be_renamed in (False, True):
             for record in records_without_id():
-                claim(record, self._likest(record, old_folders, may_be_renamed))
+                claim(record, self._most_similar_orphan(record, old_folders, may_be_renamed))
 
         for record in records_without_id():
             ids[record] = self._new_id(record)
@@ -18129,7 +18202,9 @@ class EarlierImports:
         is_near = note.imported_as or folder in (*old_folders, os.path.dirname(os.path.realpath(record.page.file)))
         return RENAMED_OVERLAP if may_be_renamed and is_near else UNBOUNDED
 
-    def _likest(self, record: PageRecord, old_folders: Collection[str], may_be_renamed: bool) -> Note | None:
+    def _most_similar_orphan(
+        self, record: PageRecord, old_folders: Collection[str], may_be_renamed: bool
+    ) -> Note | None:
         """Find the unclaimed orphan whose words best match a record's.
 
         Returns None if none is similar enough, or if the record states its own id.
@@ -18143,7 +18218,7 @@ class EarlierImports:
             if needed > 1:
                 continue
             words = _words_of_page(record.fields["title"], record.fields["body"])
-            margin = overlap(words, _words_of_page(note.title, _text_of_import(note))) - needed
+            margin = jaccard_similarity(words, _words_of_page(note.title, _body_without_source_line(note))) - needed
             if margin >= 0:
                 margins[note] = margin
         return max(margins, key=lambda note: margins[note], default=None)
@@ -18184,7 +18259,7 @@ def _words_of_page(title: str, body: str) -> frozenset[str]:
     return frozenset(content_words(f"{title}\n{body}"))
 
 
-def why_left_alone(patch: Patch, previous: Note, record: Record, has_history: bool) -> str | None:
+def reason_not_to_overwrite(patch: Patch, previous: Note, record: Record, has_history: bool) -> str | None:
     """Return why an import must not overwrite the existing note `previous`, or None if it may."""
     incoming_time = patch.values.updated or patch.values.created
     stored_time = previous.updated or previous.created or ""
@@ -18285,7 +18360,7 @@ class Importer:
         records: list[PageRecord] = []
         for page in self.pages:
             try:
-                if not is_blank(source, page):
+                if not skip_if_blank(source, page):
                     records += self._records_of(page)
             except ParseError as error:
                 self.batch.fail(page.name, [error_cause(error)])
@@ -18293,14 +18368,14 @@ class Importer:
 
         # A link and the file that it leads to count once.
         by_source = {record.extras["imported_from"]: record for record in records}
-        records = without_repeats(source, list(by_source.values()))
+        records = without_duplicate_instructions(source, list(by_source.values()))
         earlier = EarlierImports(source, self.home, self.pages)
-        earlier.give_ids(records)
+        earlier.assign_ids(records)
         link_pages(records)
         link_decisions([record for record in records if record.extras.get("imported_as") == ADR.name])
         source.records += records
 
-        self._gone = [note for note in earlier.orphans if self._is_withdrawn(note, earlier.file(note), within)]
+        self._gone = [note for note in earlier.orphans if self._is_source_removed(note, earlier.file(note), within)]
         for note in earlier.orphans:
             file = earlier.file(note)
             if within and is_inside(file, within) and not (note.imported_as or note.archived or os.path.lexists(file)):
@@ -18312,11 +18387,11 @@ class Importer:
         A page that is already a note, with an id and a type, stays whole. One that is skipped gives no record.
         """
         if not self.home:
-            return [whole_page(self.source, page)]
+            return [record_from_page(self.source, page)]
         if page.kind == ANY_PAGE:
             keys = {entry.key for entry in split_document(page.text).entries}
             if "id" in keys and "type" in keys:
-                return [whole_page(self.source, page)]
+                return [record_from_page(self.source, page)]
 
         sectioned = SectionedPage(self.source, page, self.home)
         why = sectioned.why_skipped()
@@ -18325,7 +18400,7 @@ class Importer:
             return []
         return sectioned.records()
 
-    def _is_withdrawn(self, note: Note, file: str, within: str) -> bool:
+    def _is_source_removed(self, note: Note, file: str, within: str) -> bool:
         """Say whether the repository page or section behind an unmatched note was removed, so it should be archived.
 
         That is known only if this run has searched where the page would be.
@@ -18335,7 +18410,7 @@ class Importer:
         if regex(r"~|/|[A-Za-z]:").match(note.imported_from or ""):
             return os.path.isdir(os.path.dirname(file))  # Without its folder, it may be another machine's file.
         checkout = self.session.checkout
-        path = _file_of(note.imported_from or "")
+        path = _source_file_of(note.imported_from or "")
         return self.home == checkout.ref and (os.path.lexists(file) or is_source_gone(checkout, note, path))
 
     # Saving.
@@ -18344,15 +18419,15 @@ class Importer:
         """Save the records as notes, archive the notes whose source is gone, and return what was superseded."""
         # The fields depend on existing notes, so they are all worked out before any note changes.
         records = [(record, self._fields_of(record)) for record in self.source.records]
-        for record, fields in self.batch.each(records, "Importing"):
+        for record, fields in self.batch.iterate_records(records, "Importing"):
             if self._is_forgotten(fields):
                 continue
-            entry = self.batch.add(fields, functools.partial(self._build, record), record.tally)
+            entry = self.batch.add(fields, functools.partial(self._build, record), record.redaction_counts)
             if entry and entry["created"] and record.reads != UNREAD:
                 self.session.store.reads.add([entry["id"]], *record.reads)
         self._archive_gone()
         self._reinstate_decisions()
-        return self.batch.settle()
+        return self.batch.apply_queued_claims()
 
     def _is_forgotten(self, fields: object) -> bool:
         """Say whether a record is a note that `forget` erased, as an older export may hold. If so, report a skip."""
@@ -18365,14 +18440,14 @@ class Importer:
         self.source.skip(note.id, STAYS_FORGOTTEN)
         return True
 
-    def _held(self, note_id: str) -> IndexedNote | None:
+    def _find_own_note(self, note_id: str) -> IndexedNote | None:
         """Find the note with this id in the user's own store, leaving team notes aside."""
         return self.session.index.find(note_id, team=False)
 
     def _archive_gone(self) -> None:
         """Archive the notes whose source page or section is gone, except those that the user has rewritten."""
         store = self.session.store
-        for indexed in filter(None, (self._held(note.id) for note in self._gone)):
+        for indexed in filter(None, (self._find_own_note(note.id) for note in self._gone)):
             if is_users_own(indexed.note) and not indexed.note.archived:
                 self.source.skip(indexed.ref.id, "its source is gone, but you have rewritten it")
             elif not indexed.note.archived or is_decayed(store.index, indexed):
@@ -18388,7 +18463,7 @@ class Importer:
         for record in records:
             if record.extras.get("imported_as") != ADR.name or record in replaced:
                 continue
-            indexed = self._held(record.fields["id"])
+            indexed = self._find_own_note(record.fields["id"])
             if not indexed or not indexed.note.superseded_by or indexed.note.archived_by:
                 continue
             if not active_successor(store.index, indexed):
@@ -18402,14 +18477,14 @@ class Importer:
         """
         claims = []
         for older in record.replaces:
-            indexed = self._held(older.fields["id"])
+            indexed = self._find_own_note(older.fields["id"])
             if not indexed:
                 should_claim = True
             elif is_users_own(indexed.note):
                 should_claim = False
             else:
-                newer_changed = _text_of_import(existing) != record.fields["body"]
-                older_changed = _text_of_import(indexed.note) != older.fields["body"]
+                newer_changed = _body_without_source_line(existing) != record.fields["body"]
+                older_changed = _body_without_source_line(indexed.note) != older.fields["body"]
                 should_claim = newer_changed or older_changed
             if should_claim or older.fields["id"] in claims_of(existing):
                 claims.append(older.fields["id"])
@@ -18423,7 +18498,7 @@ class Importer:
         """
         if not isinstance(record, PageRecord) or "imported_as" not in record.extras:
             return record.fields
-        indexed = self._held(record.fields["id"])
+        indexed = self._find_own_note(record.fields["id"])
         existing = indexed.note if indexed else EMPTY_NOTE
         fields = dict(record.fields)
 
@@ -18453,7 +18528,7 @@ class Importer:
             raise InvalidInput(["an earlier record has the same id or key; give this one another"])
         self._seen.add(patch.values.id)
         old = previous.note if previous else EMPTY_NOTE
-        note = self._adopted(record, patch, previous)
+        note = self._apply_record(record, patch, previous)
 
         ignored = [*DATES, *PROVENANCE, "archived"]
         if not old.imported_from:
@@ -18470,7 +18545,7 @@ class Importer:
         why = None
         if previous:
             has_history = bool(self.session.store.history.versions(old.id))
-            why = why_left_alone(patch, old, record, has_history)
+            why = reason_not_to_overwrite(patch, old, record, has_history)
         if self.home and old.scope == "repo" and not self.home.names_in(old):
             why = f"the note with this id belongs to {', '.join(old.repos)}"
         if why:
@@ -18485,7 +18560,7 @@ class Importer:
         note = note._replace(created=note.created or updated, updated=updated, accessed=timestamp())
         return note._replace(imported_hash=import_hash(note))
 
-    def _adopted(self, record: Record, patch: Patch, previous: StoredNote | None) -> Note:
+    def _apply_record(self, record: Record, patch: Patch, previous: StoredNote | None) -> Note:
         """Apply a record over the existing note, if any, and return the result as an imported note of `home`.
 
         The note is tied to no commit here, unless it cites its source.
@@ -18518,7 +18593,7 @@ class Importer:
         if not incoming_time:
             return patch
         for target_id in claims_of(note):
-            target = self._held(target_id)
+            target = self._find_own_note(target_id)
             if not target or target.note.archived or not is_users_own(target.note):
                 continue
             if (target.note.updated or "") > incoming_time:
@@ -18541,7 +18616,7 @@ class Importer:
         return (file.anchor(place, repo),)
 
 
-def _home_for(session: Session, path: str | None, here: bool, repo: str | None) -> RepoRef | None:
+def _repository_to_import_for(session: Session, path: str | None, here: bool, repo: str | None) -> RepoRef | None:
     """Check the arguments of `import`, and return the repository that the notes will belong to, if any."""
     if here and repo:
         raise UsageError("give --here or --repo, not both")
@@ -18562,7 +18637,7 @@ def import_notes(
     dry_run: bool = DRY_RUN,
 ) -> ImportReply:
     """Run `import`: make notes from a file or folder, or from this repository's own pages, and report what changed."""
-    importer = Importer(session, _home_for(session, path, here, repo))
+    importer = Importer(session, _repository_to_import_for(session, path, here, repo))
     source, batch = importer.source, importer.batch
     if path:
         if path != "-":
@@ -18571,7 +18646,7 @@ def import_notes(
             path = os.path.join(path, HUB_FILE)
         importer.read(path)
         if os.path.basename(path) == HUB_FILE:
-            source.owners[_hub_mark(path)] = "read"
+            source.owners[_hub_import_key(path)] = "read"
     else:
         importer.read_repository()
 
@@ -18601,7 +18676,7 @@ def import_notes(
 
 def render_import(reply: ImportReply) -> list[str]:
     counts = f"{plural(reply['imported'], 'note')}; {reply['unchanged']} unchanged, {len(reply['failed'])} failed"
-    lines = move_lines(reply["superseded"])
+    lines = archived_note_lines(reply["superseded"])
     lines += [f"archived {note_id}: its source is gone" for note_id in reply["archived"]]
     by_reason: dict[str, list[str]] = {}
     for entry in reply["skipped"]:
@@ -18627,7 +18702,7 @@ command(
 )
 
 
-def _hub_mark(path: str) -> str:
+def _hub_import_key(path: str) -> str:
     """Return the key under which imported.json records that this Agent Memory Hub file was imported."""
     return short_hash(os.path.realpath(path))
 
@@ -18638,7 +18713,7 @@ def pending_import(workspace: Workspace) -> str | None:
         return None
     for folder in (os.path.join(workspace.home, ".agent-memory"), workspace.base):
         path = os.path.join(folder, HUB_FILE)
-        if os.path.isfile(path) and _hub_mark(path) not in read_mapping(workspace.path("imported.json")):
+        if os.path.isfile(path) and _hub_import_key(path) not in read_mapping(workspace.path("imported.json")):
             word = to_json(path.replace(os.sep, "/")) if WINDOWS else bash_quote(path)
             return f"agent-memory import {word}"
     return None
@@ -18700,10 +18775,10 @@ if TYPE_CHECKING:
         memories: NotRequired[list[HubMemory]]
 
 
-def _exported_names(note: Note) -> list[str]:
+def _exported_field_names(note: Note) -> list[str]:
     """List the fields of a note that an export includes. Some are included only when they are set."""
     if_set = [*fields_with(EXPORTED_IF_SET), "archived"]
-    return [*fields_with(EXPORTED), "body", *(name for name in names_set_in(note) if name in if_set)]
+    return [*fields_with(EXPORTED), "body", *(name for name in non_default_fields(note) if name in if_set)]
 
 
 def _id_to_share(note: Note, redact: Redactor) -> str:
@@ -18715,14 +18790,14 @@ def _id_to_share(note: Note, redact: Redactor) -> str:
     for start, end, _ in redact.find(label):
         first_words = "-".join(slug(label[start:end]).split("-")[:2])
         if f"-{first_words}-" in f"-{note.id}-":
-            return f"{plain_slug(redact(note.title), 50)}-{short_hash(f'{note.created} {note.id}', 6)}"
+            return f"{slug_without_placeholders(redact(note.title), 50)}-{short_hash(f'{note.created} {note.id}', 6)}"
     return note.id
 
 
-def _to_share(note: Note, new_ids: Mapping[str, str], redact: Redactor, counts: RedactionCounts) -> Note:
+def _redact_note_for_export(note: Note, new_ids: Mapping[str, str], redact: Redactor, counts: RedactionCounts) -> Note:
     """Return a note without personal identifiers, in its text or in the ids that it names. Add them to `counts`."""
     values: dict[str, object] = {}
-    for name in _exported_names(note):
+    for name in _exported_field_names(note):
         value = getattr(note, name)
         if isinstance(value, str):
             values[name] = redact(value, counts)
@@ -18747,7 +18822,7 @@ def _reason_to_withhold(note: Note, found: int, redact: Redactor) -> str | None:
     return None
 
 
-def _hub_export(note: Note, reads: Reads | None, now: str) -> HubMemory:
+def _hub_memory_from_note(note: Note, reads: Reads | None, now: str) -> HubMemory:
     """Convert a note to an Agent Memory Hub memory, with a UUID made from the note's id."""
     digest = sha256(note.id.encode())
     updated = note.updated or now
@@ -18765,7 +18840,7 @@ def _hub_export(note: Note, reads: Reads | None, now: str) -> HubMemory:
     }
 
 
-def _shareable(notes: Sequence[Note], every_note: Iterable[Note]) -> tuple[list[Note], Receipt]:
+def _prepare_export(notes: Sequence[Note], every_note: Iterable[Note]) -> tuple[list[Note], Receipt]:
     """Redact notes for export, and return those fit to share with a receipt of what was removed or withheld.
 
     `every_note` is needed since a link may name a note that is not exported, whose id must be redacted too.
@@ -18778,7 +18853,7 @@ def _shareable(notes: Sequence[Note], every_note: Iterable[Note]) -> tuple[list[
     total: collections.Counter[str] = collections.Counter()
     for note in notes:
         counts: RedactionCounts = {}
-        clean = _to_share(note, new_ids, redact, counts)
+        clean = _redact_note_for_export(note, new_ids, redact, counts)
         reason = _reason_to_withhold(note, sum(counts.values()), redact)
         if reason:
             withheld.append({"id": clean.id, "reason": reason})
@@ -18825,7 +18900,7 @@ def export_notes(
             if indexed.note.key and (include_archived or not indexed.note.archived):
                 chosen.add(indexed.ref)
 
-    notes, receipt = _shareable(
+    notes, receipt = _prepare_export(
         [indexed.note for indexed in indexed_notes if indexed.ref in chosen],
         (indexed.note for indexed in indexed_notes),
     )
@@ -18839,10 +18914,10 @@ def export_notes(
     if format == "hub":
         now = timestamp()
         reads = session.store.reads.totals()
-        memories = [_hub_export(note, reads.get(note.id), now) for note in notes]
+        memories = [_hub_memory_from_note(note, reads.get(note.id), now) for note in notes]
         reply = {**summary, "version": "1.0.0", "created": now, "lastUpdated": now, "memories": memories}
     else:
-        reply = {**summary, "nodes": [data_of(note, _exported_names(note)) for note in notes]}
+        reply = {**summary, "nodes": [data_of(note, _exported_field_names(note)) for note in notes]}
 
     if not out or out == "-":
         return reply
@@ -18957,7 +19032,7 @@ class CheckResult(NamedTuple):
 
 def notes_to_check(index: IndexReader, checkout: Checkout) -> list[IndexedNote]:
     """List the notes that apply in a checkout and are active, or cite code and were archived only for being idle."""
-    refs = index.refs(applying_in(checkout)._replace(archived=True))
+    refs = index.refs(checkout_filter(checkout)._replace(archived=True))
     to_check = []
     for indexed in index.notes(refs):
         if not indexed.note.archived or (mentions_of(indexed.note) and is_decayed(index, indexed)):
@@ -18982,7 +19057,7 @@ def check_notes(checkout: Checkout, indexed_notes: Sequence[IndexedNote], least_
             checked += 1
         if staleness:
             if staleness.status != "stale" or (staleness.commits or 0) >= least_commits:
-                stale.append(_doubt(note, staleness, states))
+                stale.append(_stale_note_entry(note, staleness, states))
         elif any(state.status == "moved" for state in states):
             movable.append(note.id)
 
@@ -18991,7 +19066,7 @@ def check_notes(checkout: Checkout, indexed_notes: Sequence[IndexedNote], least_
     return CheckResult(stale, movable, checked, len(indexed_notes) - checked)
 
 
-def _doubt(note: Note, staleness: Staleness, states: Iterable[AnchorState]) -> StaleNote:
+def _stale_note_entry(note: Note, staleness: Staleness, states: Iterable[AnchorState]) -> StaleNote:
     """Build a reply's entry for a note that may be out of date, with the reason and the state of its cited code."""
     return {
         "id": note.id,
@@ -19098,7 +19173,9 @@ if TYPE_CHECKING:
         new: str
 
 
-def _recited(note: Note, places: Mapping[str, Citation], tree: WorkingTree) -> tuple[Note, list[MovedCitation]]:
+def _with_moved_citations(
+    note: Note, places: Mapping[str, Citation], tree: WorkingTree
+) -> tuple[Note, list[MovedCitation]]:
     """Rewrite the citations in a note's title and body. Return the new note, and the citations that changed.
 
     `places` maps a citation, as it is spelt, to its new place. Where a file was renamed, the mentions of it that have
@@ -19185,14 +19262,14 @@ def _fix_moved_in_note(session: Session, indexed: IndexedNote) -> list[MovedCita
         session.warnings.append(f"{note_id} was left, as two of its citations would read alike; confirm it")
         return []
 
-    note, moves = _recited(stored.note, places, checkout.tree)
+    note, moves = _with_moved_citations(stored.note, places, checkout.tree)
     anchors = [new_anchors.get(anchor, anchor) for anchor in note.anchors]
     anchors += [checkout.anchor_at(place, repo) for place in item_places.values()]
     session.store.commit(Change(stored, with_anchors(note, anchors), "fix"))
     return moves
 
 
-def fix_moved(session: Session, indexed_notes: Sequence[IndexedNote]) -> list[MovedCitation]:
+def fix_moved_citations(session: Session, indexed_notes: Sequence[IndexedNote]) -> list[MovedCitation]:
     """Update and save the citations of code that has only moved, and list those that were rewritten.
 
     Each note's dates and captured commit stay, as nobody has looked at it.
@@ -19250,15 +19327,17 @@ def _states_by_spelling(checkout: Checkout, note: Note) -> dict[str, AnchorState
     }
 
 
-def _is_meant(old: Citation, cited: Citation) -> bool:
+def _refers_to_citation(old: Citation, cited: Citation) -> bool:
     """Say whether the OLD of an `--at` argument means this citation: the same line and name, in the same file.
 
     Either path may be a shorter form of the other.
     """
-    return (old.line, old.name) == (cited.line, cited.name) and (old.is_of(cited.path) or cited.is_of(old.path))
+    return (old.line, old.name) == (cited.line, cited.name) and (
+        old.could_mean(cited.path) or cited.could_mean(old.path)
+    )
 
 
-def _unfollowed(spelling: str, state: AnchorState) -> str:
+def _explain_lost_citation(spelling: str, state: AnchorState) -> str:
     """Explain why a citation's code could not be located for certain, and suggest an `--at` argument if it helps."""
     if state.status == "unknown":
         return f"{spelling} cannot be checked in this working tree"
@@ -19274,7 +19353,7 @@ def _places_now(checkout: Checkout, note: Note, redirections: Mapping[Citation, 
     places = {}
     for spelling, citation in citations(note.text()).items():
         for old, new in redirections.items():
-            if _is_meant(old, citation):
+            if _refers_to_citation(old, citation):
                 places[spelling] = new
 
     errors = []
@@ -19284,7 +19363,7 @@ def _places_now(checkout: Checkout, note: Note, redirections: Mapping[Citation, 
         if state.now and state.is_sure:
             places[spelling] = state.now
         else:
-            errors.append(f"{note.id}: {_unfollowed(spelling, state)}")
+            errors.append(f"{note.id}: {_explain_lost_citation(spelling, state)}")
 
     for spelling, place in places.items():
         try:
@@ -19312,7 +19391,7 @@ def confirm_notes(session: Session, indexed_notes: Sequence[IndexedNote], at: It
         cited += citations(stored.note.text()).values()
     errors = []
     for old in redirections:
-        if not any(_is_meant(old, citation) for citation in cited):
+        if not any(_refers_to_citation(old, citation) for citation in cited):
             errors.append(f"no such note cites {old.to_text()}")
 
     changes = []
@@ -19329,7 +19408,7 @@ def confirm_notes(session: Session, indexed_notes: Sequence[IndexedNote], at: It
             except InvalidInput as error:
                 errors += error.errors
                 continue
-        note, note_moves = _recited(note, places, checkout.tree)
+        note, note_moves = _with_moved_citations(note, places, checkout.tree)
         note = anchor_in_repositories(session, note, EMPTY_NOTE)
         note = note._replace(updated=timestamp(), sync_conflicts=())
         if is_decayed(session.index, stored.as_indexed()) and session.store.may_change(stored.ref, "move"):
@@ -19349,7 +19428,7 @@ def confirm_notes(session: Session, indexed_notes: Sequence[IndexedNote], at: It
 # With `--strict`, `--since` and `--format github`, `verify` serves as the check of a pull request. For that it
 # needs no store, and no history but the merge base.
 
-FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret", "doubt", "copy")
+FAILING_PROBLEMS = ("unreadable", "inaccessible", "secret", "possible-secret", "copy")
 
 if TYPE_CHECKING:
 
@@ -19377,14 +19456,14 @@ def merge_base(repository: Repository, revision: str) -> str:
     words = ["git", "fetch"]
     if repository.is_shallow:
         words.append("--unshallow")
-    words += _to_fetch(revision)
+    words += _fetch_arguments(revision)
     fetch = " ".join(map(bash_quote, words))
     raise AgentMemoryError(
         f"git finds no merge base of HEAD and {revision} here. Check the name, or fetch the history of both: {fetch}"
     )
 
 
-def _to_fetch(revision: str) -> list[str]:
+def _fetch_arguments(revision: str) -> list[str]:
     """Return the arguments of `git fetch`, a remote and a refspec, to get a revision in a single-branch clone."""
     name = regex(r"[~^@]").split(revision)[0]
     remote, _, branch = name.partition("/")
@@ -19397,7 +19476,7 @@ def _to_fetch(revision: str) -> list[str]:
     return ["origin", f"{name}:{name}"]
 
 
-class Difference:
+class ChangesSinceBase:
     """The changes between a base commit and the working tree, by which `verify --since` chooses its notes."""
 
     def __init__(self, checkout: Checkout, base: str) -> None:
@@ -19411,58 +19490,58 @@ class Difference:
         # These are only candidates, as git also lists files that were touched but have the same content.
         self._candidates = dict.fromkeys(changed + checkout.tree.listing.untracked)
 
-    def _old(self, path: str) -> CitedFile | None:
+    def _base_version(self, path: str) -> CitedFile | None:
         """Return a file as it was in the base commit, or None if it cannot be read there."""
         return self.checkout.tracker.version(self.base, path)
 
-    def has_file(self, path: str) -> bool:
+    def file_differs(self, path: str) -> bool:
         """Say whether a file was changed, added or deleted since the base commit."""
         if self._candidates.keys().isdisjoint(folders_above(path)):  # git may list just the submodule that holds it
             return False
-        old, new = self._old(path), self.checkout.tree.file(path)
+        old, new = self._base_version(path), self.checkout.tree.file(path)
         return not old or not new or old.sums != new.sums
 
-    def has_any_under(self, path: str) -> bool:
+    def differs_under(self, path: str) -> bool:
         """Say whether the file at `path`, or any file in that folder, differs from the base commit."""
-        return any(f"{other}/".startswith(f"{path}/") and self.has_file(other) for other in self._candidates)
+        return any(f"{other}/".startswith(f"{path}/") and self.file_differs(other) for other in self._candidates)
 
-    def has_code(self, state: AnchorState) -> bool:
+    def affects_code(self, state: AnchorState) -> bool:
         """Say whether a piece of cited code was moved, changed or deleted since the base commit.
 
         Code that was broken at the base already counts only if it may have changed again.
         """
         anchor, status, now, _ = state
-        is_touched = self.has_file(anchor.path) or bool(now and self.has_file(now.path))
+        is_touched = self.file_differs(anchor.path) or bool(now and self.file_differs(now.path))
         if status not in BROKEN_STATUSES:
             return is_touched and status != "unchanged"
 
         paths = [anchor.path]
-        if not self._old(anchor.path):  # it was renamed before the base
-            paths = [path for path in self._candidates if ending_of(path) == ending_of(anchor.path)]
+        if not self._base_version(anchor.path):  # it was renamed before the base
+            paths = [path for path in self._candidates if file_extension(path) == file_extension(anchor.path)]
         for path in paths[:MAX_SEARCHED_FILES]:
-            old = self._old(path)
+            old = self._base_version(path)
             if old and old.locate(anchor):  # it was intact at the base
                 return True
-        return is_touched and not (now and self._stood_in_base(now))
+        return is_touched and not (now and self._was_in_base(now))
 
-    def _stood_in_base(self, place: Citation) -> bool:
+    def _was_in_base(self, place: Citation) -> bool:
         """Say whether the lines that are now at `place` were anywhere in the same file in the base commit."""
-        old, new = self._old(place.path), self.checkout.tree.file(place.path)
+        old, new = self._base_version(place.path), self.checkout.tree.file(place.path)
         if not old or not new or not place.line:
             return False
-        return bool(_copies(new.around(place.line, place.end - place.line + 1), old))
+        return bool(count_occurrences(new.lines_at(place.line, place.end - place.line + 1), old))
 
-    def has_note(self, indexed: IndexedNote) -> bool:
+    def affects_note(self, indexed: IndexedNote) -> bool:
         """Say whether the changes since the base commit affect a note: the code that it cites, or its own team file."""
-        if indexed.note.team and self.has_file(team_path(indexed.path)):
+        if indexed.note.team and self.file_differs(team_path(indexed.path)):
             return True
-        for citation in _unwatched(self.checkout, indexed.note).values():
-            if any(citation.is_of(path) and self.has_file(path) for path in self._candidates):
+        for citation in _unanchored_citations(self.checkout, indexed.note).values():
+            if any(citation.could_mean(path) and self.file_differs(path) for path in self._candidates):
                 return True
-        return any(self.has_code(state) for state in self.checkout.anchor_states(indexed.note))
+        return any(self.affects_code(state) for state in self.checkout.anchor_states(indexed.note))
 
 
-def _unwatched(checkout: Checkout, note: Note) -> dict[str, Citation]:
+def _unanchored_citations(checkout: Checkout, note: Note) -> dict[str, Citation]:
     """Find the lines and names that a team note cites without an anchor, as when someone typed them in by hand.
 
     The keys are their spellings in the text. For a personal note, the result is empty.
@@ -19510,7 +19589,7 @@ def note_failures(checkout: Checkout, indexed: IndexedNote) -> Iterator[Failure]
         elif state.status == "unknown" and state.anchor.repo in checkout.names_in(note):
             yield failure_at(own_file, f"{cited.to_text()} cannot be checked in this working tree")
 
-    for spelling, citation in _unwatched(checkout, note).items():
+    for spelling, citation in _unanchored_citations(checkout, note).items():
         try:
             checkout.tree.find(citation, checkout.cwd)
         except ValueError as error:
@@ -19519,7 +19598,7 @@ def note_failures(checkout: Checkout, indexed: IndexedNote) -> Iterator[Failure]
             yield failure_at(own_file, f"{spelling} has no anchor, so it cannot be checked")
 
 
-def file_failures(store: NoteStore, difference: Difference | None) -> Iterator[Failure]:
+def file_failures(store: NoteStore, difference: ChangesSinceBase | None) -> Iterator[Failure]:
     """Yield a failure for each team file that is unreadable, may hold a secret, or has the same id as another.
 
     With `difference`, files that have not changed since its base are passed over, where that can be told.
@@ -19528,14 +19607,14 @@ def file_failures(store: NoteStore, difference: Difference | None) -> Iterator[F
         file = team_path(path)
         # Two cases count whatever has changed. Of two files with one id, only one is checked against the code.
         # And a name that holds a secret is masked, so git does not know it as it is shown.
-        is_concerned = not difference or kind == "copy" or is_redacted(path) or difference.has_any_under(file)
+        is_concerned = not difference or kind == "copy" or is_redacted(path) or difference.differs_under(file)
         if is_team(root) and kind in FAILING_PROBLEMS and is_concerned:
             stated = regex(r"line (\d+)").match(message)
             line = int(stated[1]) if stated else None
             yield {"id": None, "message": one_line(f"{file}: {message}"), "path": file, "line": line, "end": line}
 
 
-def annotation(failure: Failure, level: str) -> str:
+def github_annotation(failure: Failure, level: str) -> str:
     """Format a failure as a GitHub Actions annotation, such as `::error file=a.py,line=3::message`."""
 
     def escape(text: object, also: str) -> str:
@@ -19568,7 +19647,7 @@ if TYPE_CHECKING:
 
 
 def _notes_to_verify(
-    session: Session, ids: Sequence[str], only_team: bool, difference: Difference | None
+    session: Session, ids: Sequence[str], only_team: bool, difference: ChangesSinceBase | None
 ) -> list[IndexedNote]:
     """List the notes with these ids, or else all that apply here. With `difference`, keep only those it affects."""
     indexed_notes = require_notes(session.store, ids) if ids else notes_to_check(session.index, session.checkout)
@@ -19579,7 +19658,7 @@ def _notes_to_verify(
 
     session.checkout.retrace(indexed.note for indexed in indexed_notes)
     if difference:
-        return [indexed for indexed in indexed_notes if difference.has_note(indexed)]
+        return [indexed for indexed in indexed_notes if difference.affects_note(indexed)]
     return indexed_notes
 
 
@@ -19595,7 +19674,7 @@ def _notes_to_confirm(checkout: Checkout, indexed_notes: Sequence[IndexedNote]) 
     return chosen
 
 
-def _difference(checkout: Checkout, since: str | None, strict: bool) -> Difference | None:
+def _changes_since(checkout: Checkout, since: str | None, strict: bool) -> ChangesSinceBase | None:
     """Return the working tree's changes since its merge base with `since`, or None if `since` is not given.
 
     Outside a git repository, `since` or `strict` is an error.
@@ -19606,11 +19685,11 @@ def _difference(checkout: Checkout, since: str | None, strict: bool) -> Differen
         return None
     if since is None:
         return None
-    return Difference(checkout, merge_base(checkout.repository, since))
+    return ChangesSinceBase(checkout, merge_base(checkout.repository, since))
 
 
 def _verify_failures(
-    session: Session, indexed_notes: Sequence[IndexedNote], difference: Difference | None, only_their_files: bool
+    session: Session, indexed_notes: Sequence[IndexedNote], difference: ChangesSinceBase | None, only_their_files: bool
 ) -> list[Failure]:
     """List the failures of these notes' citations, and then those of the team folder's files, or only of theirs."""
     failures: list[Failure] = []
@@ -19653,7 +19732,7 @@ def verify_notes(
     if confirm and since is not None:
         raise UsageError("--confirm is for the notes that you name; leave out --since")
     checkout = session.checkout
-    difference = _difference(checkout, since, strict)
+    difference = _changes_since(checkout, since, strict)
     indexed_notes = _notes_to_verify(session, ids, team, difference)
 
     confirmed = []
@@ -19665,7 +19744,7 @@ def verify_notes(
         to_fix = indexed_notes
         if confirm:  # the ids then say what to confirm, and all notes are fixed
             to_fix = _notes_to_verify(session, (), team, difference)
-        moves += fix_moved(session, to_fix)
+        moves += fix_moved_citations(session, to_fix)
     if confirm or fix:  # the notes may have changed, so they are read again
         indexed_notes = list(session.index.notes(indexed.ref for indexed in indexed_notes))
 
@@ -19722,7 +19801,7 @@ def render_verify(reply: VerifyReply) -> list[str]:
     """Render the reply of `verify` as lines of text, or as GitHub Actions annotations if that is its format."""
     if reply["format"] == "github":
         level = "error" if "error" in reply else "warning"
-        annotations = [annotation(failure, level) for failure in reply["failures"]]
+        annotations = [github_annotation(failure, level) for failure in reply["failures"]]
         return [*annotations, checked_line(reply["checked"], reply["unchecked"])]
 
     lines = [f"{move['id']}: {move['old']} is now {move['new']}" for move in reply["recited"]]
@@ -19840,7 +19919,7 @@ def _pair_lines(pair: SimilarPair) -> list[str]:
     return lines
 
 
-def _differences(note: Note, other: Note) -> list[str]:
+def _differing_fields(note: Note, other: Note) -> list[str]:
     """List the names of the fields in which two notes differ, apart from dates and bookkeeping."""
     names = [name for name in (*PUBLIC_NAMES, "foreign") if name not in (*DATES, *BOOKKEEPING)]
     return [name for name in names if getattr(note, name) != getattr(other, name)]
@@ -19855,7 +19934,7 @@ def _lost_versions(store: NoteStore, note: Note) -> list[LostVersion]:
     for number in unique(numbers):
         if number and files[number - 1] in readable:
             old = readable[files[number - 1]].masked
-            lost.append({**_excerpt(old), "version": number, "differsIn": _differences(note, old)})
+            lost.append({**_excerpt(old), "version": number, "differsIn": _differing_fields(note, old)})
     return lost
 
 
@@ -19978,7 +20057,7 @@ def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
         "similar": similar,
         "dangling": dangling,
         "unreadable": unreadable,
-        "sources": unread_sources(session),
+        "sources": unimported_sources(session),
         "changedSources": _changed_sources(session.checkout, stale_imports)[:MAX_NAMED_IDS],
         "totals": {
             "stale": len(all_stale),
@@ -20005,7 +20084,7 @@ def render_review(reply: ReviewReply) -> list[str]:
         "unreadable": list(map(_unreadable_file_lines, reply["unreadable"])),
     }
 
-    lines = sources_lines(reply["sources"])
+    lines = import_suggestion_lines(reply["sources"])
     if reply["changedSources"]:
         pages = name_list(reply["changedSources"], 200)
         lines.append(one_line(f"{IMPORT_HERE} updates the notes of changed pages: {pages}"))
@@ -20189,7 +20268,7 @@ tool(
 )
 
 
-def tree_of(
+def note_tree_reply(
     session: Session,
     repo: str | None = REPO,
     all: bool = param("--all", "Every line, however many"),
@@ -20241,14 +20320,14 @@ def render_tree(reply: TreeReply) -> list[str]:
     lines = [f"# {plural(reply['total'], 'note')}, {scope}. {TITLES_NOTICE}"]
     for row in reply["lines"]:
         line = tree_line(row["type"], with_root_label(row["id"], row), row["title"], row["archived"])
-        lines.append(with_warning(line, row))
+        lines.append(with_code_warning(line, row))
     lines += omitted_lines([entry["id"] for entry in reply["omitted"]], "`tree --all` shows them")
     return lines + gap_lines(reply["gap"])
 
 
 command(
     "tree",
-    tree_of,
+    note_tree_reply,
     render_tree,
     "List this repository's notes and the global ones",
     group=FIND,
@@ -20256,21 +20335,21 @@ command(
 )
 
 
-def _listed(note: Note, limits: Limits, words: Iterable[str] = ()) -> Listed:
+def _list_entry(note: Note, limits: Limits, words: Iterable[str] = ()) -> Listed:
     """Return a note's entry for `search` or `list`: its metadata, and a snippet of its body around `words`."""
     return {**facts_of(note), "snippet": snippet(note.body, words, limits.snippet_chars)}
 
 
-def _listed_lines(entries: Sequence[Listed], total: int) -> list[str]:
+def _list_entry_lines(entries: Sequence[Listed], total: int) -> list[str]:
     """Render the entries of `search` or `list`: a title line and a snippet for each, then their count of `total`."""
     lines = [TITLES_NOTICE] if entries else []
     for entry in entries:
-        facts = [origin_label(entry)]
+        facts = [note_byline(entry)]
         if entry["confidence"] == "inferred":
             facts.append("inferred")
         if entry["archived"]:
             facts.append("archived")
-        lines.append(with_warning(one_line(f"- {entry['id']}: {entry['title']} [{' · '.join(facts)}]"), entry))
+        lines.append(with_code_warning(one_line(f"- {entry['id']}: {entry['title']} [{' · '.join(facts)}]"), entry))
         lines.append(f"  > {entry['snippet']}")
     count = f"{len(entries)} of {total}"
     if total > len(entries):
@@ -20296,7 +20375,7 @@ def search_notes(
     scores = {hit.ref: hit.score for hit in rank(index, query, within, limit or session.limits.search_limit)}
     hits: list[SearchHit] = []
     for ref, _, note in index.notes(scores):
-        hits.append({**_listed(note, session.limits, query.words()), "score": scores[ref]})
+        hits.append({**_list_entry(note, session.limits, query.words()), "score": scores[ref]})
     mark_changed_code(session, list(scores), hits)
     total = active + archived if include_archived else active
     return {
@@ -20309,7 +20388,7 @@ def search_notes(
 
 
 def render_search(reply: SearchReply) -> list[str]:
-    lines = _listed_lines(reply["hits"], reply["total"]) if reply["hits"] else ["No note matches."]
+    lines = _list_entry_lines(reply["hits"], reply["total"]) if reply["hits"] else ["No note matches."]
     if reply["archivedMatches"] and not reply["includesArchived"]:
         lines.append(f"{plural(reply['archivedMatches'], 'archived match')}; --include-archived shows them")
     return lines
@@ -20350,13 +20429,13 @@ def list_notes(
     refs = sorted_refs(index, within, sort, limit or session.limits.list_limit, reads)
     for _, _, note in index.notes(refs):
         times, last = reads.get(note.id, UNREAD)
-        notes.append({**_listed(note, session.limits), "reads": times, "accessed": keep_later(last, note.accessed)})
+        notes.append({**_list_entry(note, session.limits), "reads": times, "accessed": keep_later(last, note.accessed)})
     mark_changed_code(session, refs, notes)
     return {"notes": notes, "total": index.count(within)}
 
 
 def render_list(reply: ListReply) -> list[str]:
-    return _listed_lines(reply["notes"], reply["total"])
+    return _list_entry_lines(reply["notes"], reply["total"])
 
 
 command(
@@ -20488,7 +20567,7 @@ def notes_moved_to(index: IndexReader, checkout: Checkout, path: str, sources: I
 
     The code may have come from one of the paths in `sources`, or from one that the trace cache remembers.
     """
-    within = applying_in(checkout)._replace(archived=True)
+    within = checkout_filter(checkout)._replace(archived=True)
     sources = unique([*sources, *checkout.trace_cache.sources_of(path)])
     candidates = unique(ref for source in sources for ref in index.anchored_to(source, within))
     refs = []
@@ -20533,14 +20612,14 @@ def notes_citing(session: Session, asked: AskedPath) -> list[NoteRef]:
 
     refs = find_citing_notes(checkout.ref or NO_REPOSITORY)
     if exists and checkout.repository:
-        anchored = index.anchored_paths(applying_in(checkout)._replace(archived=True))
+        anchored = index.anchored_paths(checkout_filter(checkout)._replace(archived=True))
         gone = [source for source in anchored if not checkout.tree.has_file(source)]
         refs = unique(refs + notes_moved_to(index, checkout, path, gone))
     # If the path is known to be in some checkout, a file of that name in another repository is a different file.
     if not refs and not exists and checkout is session.checkout:
         refs = find_citing_notes(None)
     for glob in globs_matching(index, path):
-        refs = unique(refs + index.with_glob(glob, applying_in(checkout)))
+        refs = unique(refs + index.with_glob(glob, checkout_filter(checkout)))
     return [
         indexed.ref for indexed in index.notes(refs) if not (indexed.note.archived and successor_of(index, indexed))
     ]
@@ -20582,7 +20661,7 @@ class Selection(NamedTuple):
     in_order: list[NoteRef]  # the order in which they are shown or named as omitted
 
 
-def _selection(index: IndexReader, answers: list[NoteRef], cited: list[NoteRef], most_answers: int) -> Selection:
+def _select_notes(index: IndexReader, answers: list[NoteRef], cited: list[NoteRef], most_answers: int) -> Selection:
     """Merge the notes that answer a question with those that cite the asked files, add linked notes, and order them."""
     both = [ref for ref in answers if ref in cited]
     ranked = unique(both + answers[:1] + cited + answers)
@@ -20618,12 +20697,12 @@ def recall_notes(
     if not only_repo and checkout.ref:
         favoured_repos = session.checkouts.applicable_repos()
     answers = answers_to(index, question, session.limits.recall_notes * 3, favoured_repos, only_repo)
-    answers = with_long_notes(index, answers, Filter(only_repo))
+    answers = promote_long_note(index, answers, Filter(only_repo))
     is_weak = answers.is_weak and not cited
-    hits, required, by_priority, order = _selection(index, list(answers.hits), cited, session.limits.recall_notes)
+    hits, required, by_priority, order = _select_notes(index, list(answers.hits), cited, session.limits.recall_notes)
     matched_by = {ref: answers.hits.get(ref, "file") for ref in hits}
 
-    constraints = index.summaries(applying_here(session, "constraint"), "own first")
+    constraints = index.summaries(session_filter(session, "constraint"), "own first")
     room = Budget(limit)
     room.spend(min(constraints_share(limit), sum(byte_size(row.id + row.title) + 5 for row in constraints)))
     # Where the reply is fitted to a size afterwards, a long note will be cut, so it costs only its share.
@@ -20675,7 +20754,7 @@ def recall(
 ) -> RecallReply | TreeReply:
     """Run `recall`: answer a question from the notes, within a budget. With no question or file, return the tree."""
     if not question.strip() and not file:
-        return tree_of(session, repo)
+        return note_tree_reply(session, repo)
     whole = recall_notes(session, question, file, budget, repo)
     if not session.size_of:
         return whole
@@ -20695,7 +20774,7 @@ def _answer_lines(reply: RecallReply) -> list[str]:
         for node in reply["nodes"]:
             if node["depth"] and node["type"] != "constraint":
                 continue
-            line = f"- {node['id']}: {node['title']} [{origin_label(node, node['elsewhere'])}]"
+            line = f"- {node['id']}: {node['title']} [{note_byline(node, node['elsewhere'])}]"
             if node["stale"]:
                 line += f" [{node['stale']['note']}]"
             lines.append(one_line(line))
@@ -20713,7 +20792,7 @@ def render_recall(reply: RecallReply | TreeReply) -> list[str]:
     lines = _answer_lines(reply)
     lines += [f'Searched for "{meant}" in place of "{typed}".' for typed, meant in reply["corrected"].items()]
     for handoff in reply["handoffs"]:
-        lines.append(f"Open handoff {show_command(handoff['id'])}: {handoff['title']}")
+        lines.append(f"Open handoff {handoff_show_command(handoff['id'])}: {handoff['title']}")
     if reply["moreHandoffs"]:
         lines.append(f"Open handoffs that match too: {reply['moreHandoffs']}; `handoff list` shows them")
     if reply["moreMatches"]:
@@ -20805,7 +20884,7 @@ def _open_progress(session: Session) -> list[SavedState]:
     paths = [path for folder in state_folders(session, "progress") for path in state_files(folder, "progress-", ".md")]
     texts = {path: read_text(path) for path in paths}
     branches = {path: other_branch(session, text) for path, text in texts.items()}
-    paths = [path for path in paths if not is_siblings_branch(session, branches[path])]
+    paths = [path for path in paths if not belongs_to_other_worktree(session, branches[path])]
     paths.sort(key=lambda path: (bool(branches[path]), -(time_written(texts[path]) or os.path.getmtime(path))))
     return [_saved_state(session, "progress", "Open progress", path, texts[path]) for path in paths]
 
@@ -20821,11 +20900,11 @@ def _saved_states(session: Session) -> list[SavedState]:
             name = handoff["id"]
             next_action = shorten(handoff["next_action"], session.limits.snippet_chars)
             text = f"{handoff['title']} ({handoff['status']}). Next: {next_action}"
-            states.append(SavedState("handoff", name, one_line(f"Open handoff {show_command(name)}"), text))
+            states.append(SavedState("handoff", name, one_line(f"Open handoff {handoff_show_command(name)}"), text))
     return states
 
 
-def _previous_session(states: Sequence[SavedState], budget: Budget) -> tuple[list[str], list[str]]:
+def _saved_state_blocks(states: Sequence[SavedState], budget: Budget) -> tuple[list[str], list[str]]:
     """Render saved states as quoted blocks within a budget. Return the blocks, and the names of those left out or cut.
 
     Short blocks leave the rest of their share to long ones.
@@ -20895,12 +20974,12 @@ def _topics(session: Session, room: int) -> list[str]:
 
     They stand in for the digest, which some hosts do not show, and which has no titles for an engagement.
     """
-    within = applying_here(session, *(name for name in TYPES if name not in SHOWN_TYPES))
-    titles = topics_of(session.index, within._replace(borrowed=False))
+    within = session_filter(session, *(name for name in TYPES if name not in SHOWN_TYPES))
+    titles = topics_of(session.index, within._replace(repository_text=False))
     # Of the pages imported from a repository, the decisions are what no host loads by itself.
     if len(titles) < MAX_TOPICS:
-        titles.update(topics_of(session.index, applying_here(session, "decision")))
-    changed = with_changed_code(session, list(titles))
+        titles.update(topics_of(session.index, session_filter(session, "decision")))
+    changed = find_changed_code(session, list(titles))
     topics = unique(f"{title} {CODE_CHANGED}" if ref in changed else title for ref, title in titles.items())
     return Budget(room).first(topics[:MAX_TOPICS], listed_size)
 
@@ -20912,19 +20991,21 @@ def chat_context(session: Session, budget: int | None = BUDGET) -> ContextReply:
     """
     index = session.index
     limit = session.limits.context_bytes if budget is None else budget
-    own = applying_here(session)._replace(borrowed=False)
+    own = session_filter(session)._replace(repository_text=False)
     refs = [ref for name in SHOWN_TYPES for ref in index.refs(own._replace(types=[name]), "own first")]
     refs = team_first(refs, index.elsewhere)
-    other_count = index.count(applying_here(session)) - len(refs)
+    other_count = index.count(session_filter(session)) - len(refs)
     states = _saved_states(session)
     opening = f"[Memory]\n{DATA_NOTICE}" if limit >= 1000 else "[Memory]"
-    remarks = _unreadable_lines(session.store, limit // 10) + sources_lines(unread_sources(session, everywhere=False))
+    remarks = _unreadable_lines(session.store, limit // 10) + import_suggestion_lines(
+        unimported_sources(session, everywhere=False)
+    )
     topics = _topics(session, min(limit // 10, session.limits.digest_chars))
 
     names_room = limit // 10 if len(refs) + len(states) > 1 else 0  # for the names of what is omitted
     room = limit - sum(map(listed_size, [opening, *remarks, *topics])) - HEADINGS_BYTES - names_room
     kept_for_notes = min(room // 2, len(refs) * MEMORY_LINE_BYTES)
-    blocks, cut = _previous_session(states, Budget(max(room - kept_for_notes, 0)))
+    blocks, cut = _saved_state_blocks(states, Budget(max(room - kept_for_notes, 0)))
     shown = _memory_lines(session, refs, Budget(room - sum(byte_size(block) + 1 for block in blocks)))
     session.store.reads.add([indexed.ref.id for indexed in shown][:MAX_NAMED_IDS])
 
@@ -20951,7 +21032,7 @@ def chat_context(session: Session, budget: int | None = BUDGET) -> ContextReply:
     }
 
 
-def _filed_constraints(session: Session) -> Iterator[Note]:
+def _constraints_from_files(session: Session) -> Iterator[Note]:
     """Yield the constraints that apply here, read straight from their usual folders without the index."""
     workspace = session.workspace
     own = roots_of(workspace)[0]._replace(folder="notes/constraint")
@@ -20962,7 +21043,7 @@ def _filed_constraints(session: Session) -> Iterator[Note]:
         if not is_inside(workspace.base, os.path.join(top, TEAM_FOLDER)):
             team = team_root(os.path.join(top, TEAM_FOLDER), repositories[-1])._replace(folder=own.folder)
             files[team] = scan_team_folder(team)[0]
-    here = any_of(repositories)
+    here = combine_repo_refs(repositories)
 
     for root, paths in files.items():
         seen = set()
@@ -20987,7 +21068,7 @@ def constraints_without_index(session: Session, budget: int) -> Iterator[str]:
     opening = ["[Memory]", DATA_NOTICE, FALLBACK_NOTICE]
     ranks: dict[str, tuple[bool, int]] = {}  # As in `context`, the user's own come first, then the most important.
     lines: list[str] = []
-    for note in _filed_constraints(session):
+    for note in _constraints_from_files(session):
         new_line = _memory_line(note, None, session.limits.snippet_chars)
         ranks[new_line] = (not note.kind.is_trusted, -note.importance)
         ranked = sorted([*lines, new_line], key=lambda line: ranks[line])
@@ -21016,7 +21097,7 @@ command(
 # ==================================================================================================
 # These MCP tools are the ones that Agent Memory Hub had. They present each note as a "memory": a key and its content.
 
-STANDING_TAGS = ("identity", "project", "preference")  # Facts with these tags matter whatever the question.
+ALWAYS_RELEVANT_TAGS = ("identity", "project", "preference")  # Facts with these tags matter whatever the question.
 MAX_EXCERPTS = 10  # Later memories in a list just show their start, as finding passages takes time.
 LIST_KEYS_BYTES, NUMBER_BYTES = 70, 25
 KEY = param("KEY", "The memory's name, any text. A note's id works too")
@@ -21073,7 +21154,7 @@ if TYPE_CHECKING:
         moreHandoffs: int
 
 
-def _require_memory(store: NoteStore, key: str) -> Note:
+def require_memory(store: NoteStore, key: str) -> Note:
     """Return the user's own note with this key or id. Raise if there is none, or only a team note."""
     note = memory_for_key(store, key)
     if not note and store.index.find(key):
@@ -21114,7 +21195,7 @@ def memory_of(note: NoteData, stale: StaleData | None) -> Memory:
     return memory
 
 
-def _memories(session: Session, refs: Iterable[NoteRef], room: int, question: str = "") -> list[Memory]:
+def _memories_that_fit(session: Session, refs: Iterable[NoteRef], room: int, question: str = "") -> list[Memory]:
     """Return all these notes as memories, with the long ones cut until the list fits in `room` bytes.
 
     None is cut to less than a snippet. The first few keep the passages that best answer `question`.
@@ -21130,7 +21211,7 @@ def _memories(session: Session, refs: Iterable[NoteRef], room: int, question: st
         longest = size + session.limits.snippet_chars
         return [memory_of(note.cut_to(longest), warning) for note, warning in zip(shrinkables, stale)]
 
-    best_size = Budget(room).largest(room, lambda size: byte_size(json_text(memories_cut_to(size))))
+    best_size = Budget(room).largest(room, lambda size: byte_size(to_safe_json(memories_cut_to(size))))
     return memories_cut_to(best_size)
 
 
@@ -21150,14 +21231,14 @@ def _save_memory(session: Session, record: Unchecked, repos: Sequence[RepoRef] =
     def build(patch: Patch, previous: StoredNote | None) -> Note:
         """Return the note that results from writing the patch, owned by `repos` if any are given."""
         if repos:
-            patch = owned_by(patch, repos)
+            patch = with_owners(patch, repos)
         return note_after_write(session, patch, previous, first_repo)
 
     batch = Batch(session, first_repo)
     entry = batch.add(record, build)
     if not entry:
         raise InvalidInput(batch.failed[0]["errors"])
-    batch.settle()
+    batch.apply_queued_claims()
 
     note = cast("IndexedNote", session.index.find(entry["id"], team=False)).note
     if note.scope == "repo" and not session.checkout.names_in(note):
@@ -21177,7 +21258,7 @@ def _is_about_the_user(tags: Collection[str]) -> bool:
     return "identity" in tags or ("preference" in tags and "project" not in tags)
 
 
-def _key_is_taken(key: str, memory: Note) -> AgentMemoryError:
+def _key_taken_error(key: str, memory: Note) -> AgentMemoryError:
     """Make the error for storing a memory under a key that another already has."""
     owners = f" for {', '.join(memory.repos)}" if memory.scope == "repo" else ""
     return AgentMemoryError(
@@ -21204,7 +21285,7 @@ def store_memory(
     """
     existing = memory_for_key(session.store, key)
     if existing and not overwrite:
-        raise _key_is_taken(key, existing)
+        raise _key_taken_error(key, existing)
     record = {**keyed_record(session.store, key, content), "source": "mcp"}
     if not existing or existing.key:  # A note that was written another way keeps its own tags.
         record.update(infer_labels(f"{key}\n{content}"))
@@ -21215,14 +21296,14 @@ def store_memory(
             session.warnings.append("this memory is still global; give `scope` to change that")
         return _save_memory(session, record)
 
-    repos = homes_of(session, content[:MAX_NOTE_BYTES])
+    repos = repositories_cited_in(session, content[:MAX_NOTE_BYTES])
     if scope == "global" or (not scope and _is_about_the_user([tag.lower() for tag in record["tags"]])):
         return _save_memory(session, {**record, "scope": "global", "repos": []})
     if repos:
         return _save_memory(session, record, repos)
     if scope:
         raise UsageError("scope repo needs a repository; pass its `folder`, or use scope global")
-    session.warnings += global_warnings([record["id"]])
+    session.warnings += became_global_warnings([record["id"]])
     return _save_memory(session, record)
 
 
@@ -21245,7 +21326,7 @@ def search_memory(
     within = Filter(tags=tags)
     asked = query_for(index, query)
     hits = rank(index, asked, within, limit)
-    results = _memories(session, [hit.ref for hit in hits], _room_for_list(session, len(hits)), query)
+    results = _memories_that_fit(session, [hit.ref for hit in hits], _room_for_list(session, len(hits)), query)
     for memory, hit in zip(results, hits):
         memory["score"] = hit.score
     session.store.reads.add(hit.ref.id for hit in hits)
@@ -21266,9 +21347,11 @@ def relevant_context(
     """Return the memories that answer a question, with the constraints, handoffs and always relevant facts here."""
     whole = recall_notes(session, user_query)
     found = {(node["root"], node["id"]) for node in whole["nodes"]}
-    always_relevant = session.index.refs(applying_here(session, "fact")._replace(tags=STANDING_TAGS), "own first")
+    always_relevant = session.index.refs(
+        session_filter(session, "fact")._replace(tags=ALWAYS_RELEVANT_TAGS), "own first"
+    )
     refs = [ref for ref in always_relevant if (ref.kind.label, ref.id) not in found]
-    facts = _memories(session, refs[: session.limits.list_limit], whole["budget"] // 2)
+    facts = _memories_that_fit(session, refs[: session.limits.list_limit], whole["budget"] // 2)
 
     def to_tool_reply(reply: RecallReply, most: int) -> RelevantReply:
         """Convert a recall's reply to this tool's reply, with at most `most` facts and `most` handoffs."""
@@ -21307,7 +21390,7 @@ def update_memory(
     importance: int | None = param("--importance N", "1 to 10", least=1, most=10),
 ) -> SavedMemory:
     """Change the text, tags or importance of the memory with this key. Raise if there is none."""
-    note = _require_memory(session.store, key)
+    note = require_memory(session.store, key)
     record = without_nones(id=note.id, key=note.key, body=new_content, tags=tags, importance=importance)
     # A title that was made from the old text would still say the old thing.
     if new_content and not note.key and note.title == title_from(note.body):
@@ -21334,7 +21417,7 @@ def list_memories(
     index = session.index
     reads = session.store.reads.totals()
     refs = sorted_refs(index, within, sort, limit, reads)
-    memories = _memories(session, refs, _room_for_list(session, len(refs)))
+    memories = _memories_that_fit(session, refs, _room_for_list(session, len(refs)))
     for memory in memories:
         memory["accessCount"] = reads.get(memory["id"], UNREAD).times
     return {"memories": memories, "total": index.count(within)}
@@ -21392,7 +21475,7 @@ def _page_note(session: Session, indexed: IndexedNote, stale_note: StaleNote | N
     }
 
 
-def _in_script(value: object) -> str:
+def _json_for_script(value: object) -> str:
     """Return a value as JSON that is safe inside an HTML script element."""
     return to_json(value).replace("<", "\\u003c")
 
@@ -21422,8 +21505,8 @@ def write_view(
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=bundled_text("data/view.css"),
         script=script,
-        notes=_in_script(notes),
-        extras=_in_script({"review": to_review, "stopWords": sorted(STOP_WORDS), "inflections": INFLECTIONS}),
+        notes=_json_for_script(notes),
+        extras=_json_for_script({"review": to_review, "stopWords": sorted(STOP_WORDS), "inflections": INFLECTIONS}),
     )
 
     if out:
@@ -21458,10 +21541,10 @@ command(
 SYNC_BRANCH = "refs/heads/agent-memory"
 MIRROR_FOLDER = "sync/mirror.git"
 REMOTE_LOCK = "agent-memory.lock"
-UNTIDY = "agent-memory.untidy"  # this file exists while there may be git objects that must be deleted
-MOST_PACKS = 50
+NEEDS_CLEANUP_FILE = "agent-memory.untidy"  # this file exists while there may be git objects that must be deleted
+MAX_GIT_PACKS = 50
 MAX_DOWNLOAD_BYTES = 1024 * MIB
-SYSTEM_LITTER = (".DS_Store", "desktop.ini", "Thumbs.db", "lost+found", "System Volume Information")
+OS_METADATA_NAMES = (".DS_Store", "desktop.ini", "Thumbs.db", "lost+found", "System Volume Information")
 
 
 class RemoteError(AgentMemoryError):
@@ -21486,27 +21569,27 @@ class Remote:
         self.folder = folder
         self.lock_seconds = workspace.limits.lock_seconds
 
-    def _try(self, *arguments: str, stdin: bytes = b"") -> GitResult:
+    def _try_git(self, *arguments: str, stdin: bytes = b"") -> GitResult:
         """Run git on this repository and return its result, without raising an error if it fails."""
         return GitResult(*start_git(self.cwd, arguments, stdin, sync_repository=self.folder))
 
-    def _checked(self, result: GitResult) -> GitResult:
+    def _require_success(self, result: GitResult) -> GitResult:
         """Return git's result if it succeeded; otherwise raise `RemoteError`, with advice for the user."""
         if result.code:
-            reason = shorten(result.complaint[-2000:], 500) or f"exit code {result.code}"
+            reason = shorten(result.error_output[-2000:], 500) or f"exit code {result.code}"
             raise RemoteError(f"git failed ({reason}). Nothing is lost; {self.advice}, then sync again")
         return result
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> GitResult:
         """Run git on this repository and return its result. Raise `RemoteError` if it fails."""
-        return self._checked(self._try(*arguments, stdin=stdin))
+        return self._require_success(self._try_git(*arguments, stdin=stdin))
 
     def _path(self, *parts: str) -> str:
         """Return the path of a file inside the repository's folder."""
         return os.path.join(self.folder, *parts)
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _hold_lock(self) -> Iterator[None]:
         """Hold the repository's lock, so that no machine deletes objects that another is about to use.
 
         Any lock file of git's own that is found then was left by a dead process, and is deleted.
@@ -21528,13 +21611,13 @@ class Remote:
     @property
     def is_unused(self) -> bool:
         """Whether the folder is missing, empty, or left half-made by a `create` that was cut short."""
-        names = set(list_folder(self.folder)).difference(SYSTEM_LITTER)
+        names = set(list_folder(self.folder)).difference(OS_METADATA_NAMES)
         return not self.exists and (not names or REMOTE_LOCK in names)
 
     def create(self) -> None:
         """Make the folder and a bare git repository in it, unless there is one already."""
         make_folder(self.folder, is_private=True)
-        with self._alone():
+        with self._hold_lock():
             if not self.exists:
                 self._git("init", "--quiet", "--bare", "--template=")
                 self._git("symbolic-ref", "HEAD", SYNC_BRANCH)
@@ -21545,10 +21628,10 @@ class Remote:
         """Return the id of the snapshot's commit, or "" if there is none."""
         if not self.exists:
             return ""
-        result = self._try("rev-parse", "--quiet", "--verify", SYNC_BRANCH)
+        result = self._try_git("rev-parse", "--quiet", "--verify", SYNC_BRANCH)
         if result.code == 1:
             return ""
-        return self._checked(result).out.strip()
+        return self._require_success(result).out.strip()
 
     def files(self, commit: str) -> dict[str, str]:
         """Map each path in a commit to its blob id, which is "" for a link or a submodule."""
@@ -21590,31 +21673,31 @@ class Remote:
 
     def mark_untidy(self) -> None:
         """Create the marker file that tells `tidy` there may be git objects to delete."""
-        write_atomically(self._path(UNTIDY), b"")
+        write_atomically(self._path(NEEDS_CLEANUP_FILE), b"")
 
     def replace(self, old: str, changes: Mapping[str, bytes | None]) -> dict[str, str] | None:
         """Replace the snapshot commit `old` by one with these files written, or removed where the data is None.
 
         Returns the blob id of each written path, or None if another machine replaced the snapshot first.
         """
-        with self._alone():
+        with self._hold_lock():
             if Remote.tip(self) != old:
                 return None
-            was_untidy = os.path.exists(self._path(UNTIDY))
+            was_untidy = os.path.exists(self._path(NEEDS_CLEANUP_FILE))
             self.mark_untidy()
-            commit, blobs = self._build(old, changes)
-            result = self._swap(old, commit)
+            commit, blobs = self._build_commit(old, changes)
+            result = self._swap_branch(old, commit)
 
             current_tip = self.tip() if result.code else commit
             if current_tip == old:  # no other machine came first, so a failure is a real one
-                self._checked(result)
+                self._require_success(result)
             if current_tip != commit:
                 return None
             if not was_untidy:
-                remove_file(self._path(UNTIDY))
+                remove_file(self._path(NEEDS_CLEANUP_FILE))
             return blobs
 
-    def _build(self, old: str, changes: Mapping[str, bytes | None]) -> tuple[str, dict[str, str]]:
+    def _build_commit(self, old: str, changes: Mapping[str, bytes | None]) -> tuple[str, dict[str, str]]:
         """Make a commit without a parent from the files of commit `old` and these changes, and move no branch.
 
         Returns the new commit's id, and the blob id of each written path.
@@ -21637,14 +21720,14 @@ class Remote:
         commit, *blobs = self._git("fast-import", "--quiet", "--done", stdin=b"".join(stream)).out.split()
         return commit, dict(zip(marks, blobs))
 
-    def _swap(self, old: str, new: str) -> GitResult:
+    def _swap_branch(self, old: str, new: str) -> GitResult:
         """Move the sync branch to commit `new` if it is still at `old`, and return git's result."""
-        return self._try("update-ref", SYNC_BRANCH, new, old)
+        return self._try_git("update-ref", SYNC_BRANCH, new, old)
 
     def _needs_tidying(self) -> bool:
         """Say whether the repository is marked as holding objects to delete, or has too many pack files."""
         packs = sum(name.endswith(".pack") for name in list_folder(self._path("objects", "pack")))
-        return os.path.exists(self._path(UNTIDY)) or packs > MOST_PACKS
+        return os.path.exists(self._path(NEEDS_CLEANUP_FILE)) or packs > MAX_GIT_PACKS
 
     def tidy(self) -> None:
         """Delete each git object that no branch leads to, and repack, if the repository needs it.
@@ -21653,7 +21736,7 @@ class Remote:
         """
         if not self._needs_tidying():
             return
-        with self._alone():
+        with self._hold_lock():
             objects, packs = self._path("objects"), self._path("objects", "pack")
             if link_target(objects) or link_target(packs):
                 raise AgentMemoryError(f"{objects} is or holds a link, so old text in it stays; sync to a new folder")
@@ -21667,7 +21750,10 @@ class Remote:
             for path in leftovers:
                 remove_git_files(path)
             self._git("repack", "-a", "-d", "-n", "-q")
-            for path in [*loose, self._path(UNTIDY)]:  # the loose objects that are still needed are in the new pack
+            for path in [
+                *loose,
+                self._path(NEEDS_CLEANUP_FILE),
+            ]:  # the loose objects that are still needed are in the new pack
                 remove_git_files(path)
 
 
@@ -21690,7 +21776,7 @@ class Mirror(Remote):
         if server_tip == super().tip():
             return server_tip
 
-        was_untidy = os.path.exists(self._path(UNTIDY))
+        was_untidy = os.path.exists(self._path(NEEDS_CLEANUP_FILE))
         self.mark_untidy()
         if server_tip:
             refspec = f"+{SYNC_BRANCH}:{SYNC_BRANCH}"
@@ -21698,10 +21784,10 @@ class Mirror(Remote):
         else:
             self._git("update-ref", "-d", SYNC_BRANCH)
         if not was_untidy:
-            remove_file(self._path(UNTIDY))
+            remove_file(self._path(NEEDS_CLEANUP_FILE))
         return super().tip()
 
-    def _swap(self, old: str, new: str) -> GitResult:
+    def _swap_branch(self, old: str, new: str) -> GitResult:
         """Push commit `new` if the server's branch is still at `old`, then move the local copy's branch too.
 
         Returns git's result.
@@ -21709,10 +21795,10 @@ class Mirror(Remote):
         if old:  # only from a shallow repository does git skip pushing the objects that an unrelated commit has
             write_atomically(self._path("shallow"), f"{old}\n".encode())
         options = ["--quiet", "--no-signed", "--no-follow-tags", f"--force-with-lease={SYNC_BRANCH}:{old}"]
-        pushed = self._try("push", *options, "--", self.url, f"{new}:{SYNC_BRANCH}")
+        pushed = self._try_git("push", *options, "--", self.url, f"{new}:{SYNC_BRANCH}")
         if pushed.code:
             return pushed
-        return super()._swap(old, new)
+        return super()._swap_branch(old, new)
 
     def tidy(self) -> None:
         """Delete the whole local copy if it needs tidying. The next sync fetches it again."""
@@ -21747,13 +21833,13 @@ CREATE TABLE IF NOT EXISTS untaken(path TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 
 
-class Synced(NamedTuple):
+class SyncedFile(NamedTuple):
     """The baseline's record of a file as both sides last had it. `key` is a note's id, or another file's path."""
 
     key: str
     path: str
     blob: str  # git's id of its content
-    origin: str = ""  # the id of the snapshot that brought this text, and a checksum of the text
+    provenance: str = ""  # the id of the snapshot that brought this text, and a checksum of the text
     stamp: int = UNSTAMPED  # the local file's stamp when it was last seen to hold that text
 
 
@@ -21787,7 +21873,7 @@ class Baseline:
             with contextlib.closing(sqlite3.connect(self._path)) as saved:
                 saved.backup(self._db)
         self._db.executescript(BASELINE_SCHEMA)
-        self.files = {row[0]: Synced._make(row) for row in self._db.execute("SELECT * FROM synced").fetchall()}
+        self.files = {row[0]: SyncedFile._make(row) for row in self._db.execute("SELECT * FROM synced").fetchall()}
         self.lineage = {snapshot for (snapshot,) in self._db.execute("SELECT * FROM lineage")}
         self.not_applied = {path for (path,) in self._db.execute("SELECT * FROM untaken")}
 
@@ -21803,7 +21889,7 @@ class Baseline:
             return None
         return parse_stored_note(data, PERSONAL, self.files[note_id].path, redact)
 
-    def put(self, file: Synced, data: bytes | None = None) -> None:
+    def put(self, file: SyncedFile, data: bytes | None = None) -> None:
         """Add or replace the record of a synced file, and its content too if `data` is given."""
         self.files[file.key] = file
         self._db.execute("REPLACE INTO synced VALUES (?, ?, ?, ?, ?)", file)
@@ -21891,15 +21977,15 @@ class IdFile(NamedTuple):
         if self.stored and other.stored:
             return is_copy(self.stored, other.stored)
         names = [os.path.basename(id_file.file) for id_file in (self, other)]
-        return self == other or any(regex(CONFLICT_COPY_MARK).search(name) for name in names)
+        return self == other or any(regex(CONFLICT_COPY_SUFFIX).search(name) for name in names)
 
 
-def _id_by_name(path: str) -> str:
+def _id_from_file_name(path: str) -> str:
     """Return the note id that a file's name implies, ignoring a sync tool's conflict-copy marker in it."""
-    return id_from_name(regex(CONFLICT_COPY_MARK).sub("", file_stem(path)))
+    return id_from_name(regex(CONFLICT_COPY_SUFFIX).sub("", file_stem(path)))
 
 
-def _claimants(store: NoteStore, note_id: str, team: bool = False) -> list[IdFile]:
+def _files_with_id(store: NoteStore, note_id: str, team: bool = False) -> list[IdFile]:
     """List the files that hold a note of this id, or are unreadable and named for it.
 
     Only team files are listed if `team` is set, and only the others if not. The file that the id resolves to comes
@@ -21910,21 +21996,21 @@ def _claimants(store: NoteStore, note_id: str, team: bool = False) -> list[IdFil
     for root, path, _, _ in index.files_of(note_id):
         id_files.append(IdFile(store.roots[root], path, store.load(root, path)))
     for root, path, kind, _ in index.problems():
-        if kind == "unreadable" and _id_by_name(path) == note_id:
+        if kind == "unreadable" and _id_from_file_name(path) == note_id:
             id_files.append(IdFile(store.roots[root], path, None))
     meant = index.find(note_id, team)
     id_files = [id_file for id_file in id_files if is_team(id_file.root.name) == team]
     return sorted(id_files, key=lambda id_file: not meant or id_file.path != meant.path)
 
 
-def _chosen(id_files: Sequence[IdFile], file: str | None, note_id: str) -> list[IdFile]:
+def _choose_files_to_erase(id_files: Sequence[IdFile], file: str | None, note_id: str) -> list[IdFile]:
     """Choose which of an id's files to erase: `file`, or else the first, together with its copies.
 
     Raises an error if it may not be erased, or if different notes have the id and no file is named.
     """
     target = next((id_file for id_file in id_files if id_file.file == file), id_files[0])
     if not target.is_erasable:
-        raise AgentMemoryError(refusal(target.file, "erase"))
+        raise AgentMemoryError(linked_file_refusal(target.file, "erase"))
     chosen = [id_file for id_file in id_files if id_file.is_version_of(target)]
     if len(chosen) < len(id_files) and not file:
         raise AgentMemoryError(
@@ -21934,7 +22020,7 @@ def _chosen(id_files: Sequence[IdFile], file: str | None, note_id: str) -> list[
     return chosen
 
 
-def _behind_link(path: str) -> str:
+def _behind_link_warning(path: str) -> str:
     """Return the warning that a link's target still holds the text, and must be deleted by hand."""
     return f"{link_target(path) or path} is behind a link, and still holds the text; delete it yourself"
 
@@ -21957,15 +22043,15 @@ class Erasure:
         self.store = store
         self.note_id, file = self._resolve(name)
         self.gone_ids: list[str] = []  # the ids that no note will have afterwards
-        self.claimants: list[IdFile] = []  # the note files to delete
+        self.note_files: list[IdFile] = []  # the note files to delete
         self.versions: list[str] = []  # the files in history to delete
         self.synced: list[StoredNote] = []  # the copies of it that a remote still has
         self.warnings: list[str] = []
         self._texts: set[tuple[str, str]] = set()  # each title and body that the note has had
-        self._take_note(file)
-        self._take_merged_twins()
-        self._take_synced_copies()
-        self._take_copies_in_history()
+        self._collect_note(file)
+        self._collect_merged_duplicates()
+        self._collect_synced_copies()
+        self._collect_copies_in_history()
 
     def _resolve(self, name: str) -> tuple[str, str | None]:
         """Return the note id that `name` means, and the file's full path if `name` is a file (otherwise None).
@@ -21978,11 +22064,11 @@ class Erasure:
             for root, path, _, note_id in store.index.files():
                 file = store.roots[root].file(path)
                 if os.path.normcase(file) == os.path.normcase(asked):
-                    return note_id or _id_by_name(path), file
+                    return note_id or _id_from_file_name(path), file
             raise AgentMemoryError(f"{name} is no note's file; give an id, or a path such as notes/decision/a.md")
         try:
-            has_file = _claimants(store, name) or _claimants(store, name, team=True)
-            note_id = name if has_file else known_id(store, name)
+            has_file = _files_with_id(store, name) or _files_with_id(store, name, team=True)
+            note_id = name if has_file else require_known_id(store, name)
         except AgentMemoryError as error:
             advice = f"if its file is gone already, {RUN_FIX} to clear what is left of it"
             raise AgentMemoryError(f"{error} ({advice})", **error.details) from None
@@ -21990,30 +22076,30 @@ class Erasure:
             require_changeable(store, note_id)
         return note_id, None
 
-    def _take_note(self, file: str | None) -> None:
+    def _collect_note(self, file: str | None) -> None:
         """Add the note's own files and its history to the plan. `file` picks one of several notes with the id.
 
         A team note that shares its id with a personal note is added only if its file is named.
         """
-        personal_files = _claimants(self.store, self.note_id)
-        team_files = _claimants(self.store, self.note_id, team=True)
+        personal_files = _files_with_id(self.store, self.note_id)
+        team_files = _files_with_id(self.store, self.note_id, team=True)
         if personal_files and any(team_file.file == file for team_file in team_files):
             # Only the team's file goes, as the id and its history belong to the personal note.
-            self._take_files(_chosen(team_files, file, self.note_id))
+            self._collect_files(_choose_files_to_erase(team_files, file, self.note_id))
             return
         if personal_files:
             for team_file in team_files:
                 self.warnings.append(f"the team note {team_file.file} stays; `forget` takes its file too")
 
         candidates = personal_files or team_files
-        chosen = _chosen(candidates, file, self.note_id) if candidates else []
-        self._take_files(chosen)
+        chosen = _choose_files_to_erase(candidates, file, self.note_id) if candidates else []
+        self._collect_files(chosen)
         if chosen == candidates:
             self.gone_ids.append(self.note_id)
         if not candidates or candidates[0] in chosen:  # history is kept by id, so it belongs to the note the id means
-            self._take_history()
+            self._collect_history()
 
-    def _take_history(self) -> None:
+    def _collect_history(self) -> None:
         """Add the note's files in history to the plan, and remember their texts.
 
         If its history folder is a link, only the link is added, with a warning.
@@ -22021,7 +22107,7 @@ class Erasure:
         folder = os.path.join(self.store.history.folder, self.note_id)
         if link_target(folder):
             self.versions.append(folder)
-            self.warnings.append(_behind_link(folder))
+            self.warnings.append(_behind_link_warning(folder))
         else:
             self.versions += files_under(folder)
         for version in self.store.history.readable_versions(self.note_id).values():
@@ -22038,7 +22124,7 @@ class Erasure:
         """
         self._texts.update([self._text_of(stored.note), self._text_of(stored.masked)])
 
-    def _take_files(self, id_files: Iterable[IdFile]) -> None:
+    def _collect_files(self, id_files: Iterable[IdFile]) -> None:
         """Add those of these note files that may be erased to the plan, and remember the texts of all.
 
         Warns of the copies that will remain: in git, behind a link, or in an editor's backup.
@@ -22047,15 +22133,15 @@ class Erasure:
             if id_file.stored:
                 self._add_text(id_file.stored)
             if id_file.is_erasable:
-                self.claimants.append(id_file)
+                self.note_files.append(id_file)
             if id_file.root.owner:
                 self.warnings.append(f"commit the removal of {id_file.file}; what git holds of it stays in every clone")
             elif not id_file.root.kind.is_managed:
-                self.warnings.append(_behind_link(id_file.file))
+                self.warnings.append(_behind_link_warning(id_file.file))
             for backup in _backups_of(id_file.file):
                 self.warnings.append(f"{backup} may be a backup of it, and stays; delete it yourself")
 
-    def _take_merged_twins(self) -> None:
+    def _collect_merged_duplicates(self) -> None:
         """Add to the plan each duplicate that was merged into the note and still has one of its bodies."""
         bodies = {body for _, body in self._texts}
         merged_ids = list(self.gone_ids)
@@ -22065,11 +22151,11 @@ class Erasure:
                     continue
                 merged_ids.append(duplicate.ref.id)
                 if duplicate.masked.body in bodies:
-                    id_files = _claimants(self.store, duplicate.ref.id)
-                    self._take_files(file for file in id_files if file.stored and file.stored.masked.body in bodies)
+                    id_files = _files_with_id(self.store, duplicate.ref.id)
+                    self._collect_files(file for file in id_files if file.stored and file.stored.masked.body in bodies)
                     self.gone_ids.append(duplicate.ref.id)
 
-    def _take_synced_copies(self) -> None:
+    def _collect_synced_copies(self) -> None:
         """Add to the plan the copies of the text that the sync baseline holds, under any id.
 
         Since the last sync the note may have been edited without a trace, or renamed, or a duplicate may have been
@@ -22088,7 +22174,7 @@ class Erasure:
             if note_id in self.gone_ids or (was_rewritten and self._text_of(old.note) in self._texts):
                 self.synced.append(old)
 
-    def _take_copies_in_history(self) -> None:
+    def _collect_copies_in_history(self) -> None:
         """Add to the plan each version in any note's history that holds the text.
 
         A duplicate may have been rewritten since it was merged, and then only its history has the text. A version is
@@ -22111,14 +22197,14 @@ class Erasure:
 
     def files(self) -> list[str]:
         """List the full paths of the note files to delete, not counting those in history."""
-        return unique(id_file.file for id_file in self.claimants)
+        return unique(id_file.file for id_file in self.note_files)
 
     def fingerprints(self) -> set[str]:
         """Return the fingerprints to make tombstones of, by which other machines recognise the erased text.
 
         A team note needs none, as git carries its removal.
         """
-        erased = [id_file.stored for id_file in self.claimants if id_file.stored and id_file.root.kind.is_managed]
+        erased = [id_file.stored for id_file in self.note_files if id_file.stored and id_file.root.kind.is_managed]
         erased += self.synced
         for file in self.versions:
             note_id = os.path.basename(os.path.dirname(file))
@@ -22138,7 +22224,7 @@ class Erasure:
             note = stored.masked._replace(id=stored.ref.id)
             exported = note._replace(title=redact_for_export(note.title), body=redact_for_export(note.body))
             as_hub_memory = exported._replace(type="fact", title=note.id, body=as_one_text(exported))
-            renamed = renamed_after_id_clash(note)
+            renamed = rename_after_id_clash(note)
             prints.update(fingerprint(PERMANENT, form) for form in (note, exported, as_hub_memory, renamed))
             prints.add(fingerprint(WHOLE_NOTE, renamed))
         return prints
@@ -22150,7 +22236,7 @@ class Erasure:
         has one. A note that may not be changed gets a warning instead.
         """
         store = self.store
-        erased = [id_file.stored.ref for id_file in self.claimants if id_file.stored]
+        erased = [id_file.stored.ref for id_file in self.note_files if id_file.stored]
         changes: dict[NoteRef, Change] = {}
         for note_id in self.gone_ids:
             indexed = store.index.find(note_id, team=False)
@@ -22165,10 +22251,10 @@ class Erasure:
                 if stored.ref in erased or not stored.ref.kind.is_trusted:
                     continue
                 if not store.may_change(stored.ref, "relink"):
-                    self.warnings.append(claim_stays(store.file_of(stored), note_id))
+                    self.warnings.append(linked_claim_warning(store.file_of(stored), note_id))
                 else:
                     note = changes[stored.ref].after if stored.ref in changes else stored.note
-                    note = without_pointers(note, note_id, successor)
+                    note = without_erased_id(note, note_id, successor)
                     changes[stored.ref] = Change(stored, note, "relink")
         return list(changes.values())
 
@@ -22277,7 +22363,7 @@ command(
 
 def forget_memory(session: Session, key: str = KEY) -> ForgetReply:
     """Erase the note with this key, and its history, for good and without confirmation. It is an MCP tool."""
-    return forget_note(session, _require_memory(session.store, key).id, yes=True)
+    return forget_note(session, require_memory(session.store, key).id, yes=True)
 
 
 tool("forget_memory", forget_memory, "Erase a memory and its history for good.", writes=True)
@@ -22364,7 +22450,7 @@ def merge_list(base: Sequence[T], first: Sequence[T], second: Sequence[T]) -> tu
     return tuple(item for item in unique([*first, *second]) if item not in removed)
 
 
-def _reconciled_value(name: str, base: Note, winner: Note, loser: Note) -> tuple[object, bool]:
+def _merge_note_field(name: str, base: Note, winner: Note, loser: Note) -> tuple[object, bool]:
     """Merge the field `name` of two versions of a note against their common base.
 
     Returns the merged value, and whether there was a conflict, in which case the value is the winner's.
@@ -22386,29 +22472,31 @@ def _reconciled_value(name: str, base: Note, winner: Note, loser: Note) -> tuple
     return winning, name not in BOOKKEEPING
 
 
-def _lifecycle(note: Note) -> Unchecked:
+def _lifecycle_fields(note: Note) -> Unchecked:
     """Return by name the fields that say whether a note is archived, why, and which note replaced it."""
     return {name: getattr(note, name) for name in LIFECYCLE}
 
 
-def _reconciled_lifecycle(base: Note | None, winner: Note, loser: Note) -> Unchecked:
+def _merge_lifecycle(base: Note | None, winner: Note, loser: Note) -> Unchecked:
     """Choose which version's archive fields (`LIFECYCLE`) a merged note gets, and return them by name.
 
     Archiving for a stated reason wins. Decay gives way to any change, and a merge of duplicates gives way to a new
     text.
     """
-    changed = [note for note in (winner, loser) if not base or _lifecycle(note) != _lifecycle(base)] or [winner]
+    changed = [note for note in (winner, loser) if not base or _lifecycle_fields(note) != _lifecycle_fields(base)] or [
+        winner
+    ]
     weak_reasons: list[str | None] = [None]  # decay records no reason
     if winner.content_hash() != loser.content_hash():
         weak_reasons.append("merge")
 
     for note in changed:
         if note.archived and (note.superseded_by or note.archived_by not in weak_reasons):
-            return _lifecycle(note)
+            return _lifecycle_fields(note)
     for note in (winner, loser):
         if not note.archived:
-            return _lifecycle(note)
-    return _lifecycle(changed[0])
+            return _lifecycle_fields(note)
+    return _lifecycle_fields(changed[0])
 
 
 def _are_rival_imports(base: Note | None, first: Note, second: Note) -> bool:
@@ -22424,13 +22512,13 @@ def merge_note_versions(base: Note | None, winner: Note, loser: Note) -> tuple[N
     Returns the merged note, and whether there was a conflict, which `winner` wins. Without a `base`, nothing tells a
     change from what was there before, so different texts count as a conflict.
     """
-    lifecycle = _reconciled_lifecycle(base, winner, loser)
+    lifecycle = _merge_lifecycle(base, winner, loser)
     if not base and winner.content_hash() != loser.content_hash() and not _are_rival_imports(base, winner, loser):
         lists = {name: join_lists(getattr(winner, name), getattr(loser, name)) for name in ("tags", "aliases", "edges")}
         return with_values(winner, {**lists, **lifecycle}), True
 
     names = [name for name in Note._fields if name not in LIFECYCLE]
-    outcomes = {name: _reconciled_value(name, base or EMPTY_NOTE, winner, loser) for name in names}
+    outcomes = {name: _merge_note_field(name, base or EMPTY_NOTE, winner, loser) for name in names}
     if _are_rival_imports(base, winner, loser):  # a blend would pass for the user's own text, and never be updated
         outcomes.update({name: (getattr(winner, name), False) for name in IMPORTED_FIELDS})
     values = {name: value for name, (value, _) in outcomes.items()}
@@ -22535,7 +22623,7 @@ class LocalFiles:
             make_folder(self.file("handoffs"), is_private=True)
         self.store.disk.write(self.file(path), data)
 
-    def fault_of(self, path: str) -> str | None:
+    def why_unwritable(self, path: str) -> str | None:
         """Return the reason why a file other than a note cannot be written at this path, or None if it can."""
         if WINDOWS and regex(NOT_ON_WINDOWS).search(path):
             return "Windows does not allow its name; rename it where it came from"
@@ -22554,10 +22642,13 @@ class LocalFiles:
 
     def is_unreadable(self, note_id: str, path: str) -> bool:
         """Say whether a note that the index lacks is still on disk, in a file or folder that cannot be read."""
-        return any(f"{path}/".startswith(f"{other}/") or _id_by_name(other) == note_id for other in self._unreadable)
+        return any(
+            f"{path}/".startswith(f"{other}/") or _id_from_file_name(other) == note_id
+            for other in self._unreadable_paths
+        )
 
     @functools.cached_property
-    def _unreadable(self) -> list[str]:
+    def _unreadable_paths(self) -> list[str]:
         """The paths of the personal note files and folders that the index could not read."""
         problems = self.store.index.problems()
         return [path for root, path, kind, _ in problems if root == PERSONAL and kind in ("unreadable", "inaccessible")]
@@ -22592,7 +22683,7 @@ class Manifest(NamedTuple):
 
     store: str  # a hash of the engagement's name
     lineage: frozenset[str]  # the ids of all the snapshots that this one includes
-    origins: Mapping[str, object]  # each path's `Synced.origin`. History and reads need none, as they only grow
+    origins: Mapping[str, object]  # each path's `SyncedFile.provenance`. History and reads need none, as they only grow
     tombstones: frozenset[str]
     places: Mapping[str, list[str]]  # which repository each folder of checkpoints is for
 
@@ -22611,7 +22702,7 @@ def read_manifest(data: bytes) -> Manifest:
     document: Json = {}
     with contextlib.suppress(ValueError, RecursionError):
         document = lower_keys(json.loads(data))
-    if whole_number(document.get("format")) > MANIFEST_FORMAT:
+    if positive_int_or_zero(document.get("format")) > MANIFEST_FORMAT:
         raise AgentMemoryError(
             "a later release of agent-memory wrote to this remote; upgrade this one, then sync again"
         )
@@ -22625,13 +22716,13 @@ def read_manifest(data: bytes) -> Manifest:
     )
 
 
-def sync_origin(snapshot: str, data: bytes) -> str:
+def make_provenance(snapshot: str, data: bytes) -> str:
     """Return a file's provenance: the id of the snapshot that brought it, a space, and a checksum of `data`."""
     return f"{snapshot} {crc32(data):08x}"
 
 
 def snapshot_in(provenance: str) -> str:
-    """Return the snapshot id in a provenance string made by `sync_origin`. It is "" if no sync brought the file."""
+    """Return the snapshot id in a provenance string made by `make_provenance`. It is "" if no sync brought the file."""
     return provenance.partition(" ")[0]
 
 
@@ -22650,22 +22741,22 @@ class Snapshot:
             # Someone removed files, so the snapshot no longer includes all that its lineage says.
             self.manifest = self.manifest._replace(lineage=frozenset())
 
-    def origin(self, sync_file: SyncFile) -> str:
+    def provenance(self, sync_file: SyncFile) -> str:
         """Return a remote file's provenance: the id of the snapshot that brought it, and its checksum.
 
         The id is empty if the manifest does not match the file, as when someone changed it with git alone.
         """
         stated = str(self.manifest.origins.get(sync_file.path))
-        if stated == sync_origin(snapshot_in(stated), sync_file.data):
+        if stated == make_provenance(snapshot_in(stated), sync_file.data):
             return stated
-        return sync_origin("", sync_file.data)
+        return make_provenance("", sync_file.data)
 
-    def follows(self, synced: Synced) -> bool:
+    def descends_from(self, synced: SyncedFile) -> bool:
         """Say whether this snapshot descends from the one that brought a last-synced version of a file.
 
         It is also true of a version that no snapshot brought.
         """
-        return snapshot_in(synced.origin) in self.manifest.lineage or not snapshot_in(synced.origin)
+        return snapshot_in(synced.provenance) in self.manifest.lineage or not snapshot_in(synced.provenance)
 
 
 class SyncReport:
@@ -22702,13 +22793,13 @@ class Exchange:
         self.erased: set[str] = set()  # keys of the files that a dry run only pretends to erase
         self.not_applied: set[str] = set()  # keys whose remote version could not be applied here
 
-    def is_on_remote(self, synced: Synced | None) -> bool:
+    def is_on_remote(self, synced: SyncedFile | None) -> bool:
         """Say whether the remote still has this file just as it was last synced. False for None."""
         return synced is not None and self.theirs.blobs.get(synced.path) == synced.blob
 
-    def is_behind(self, sync_file: SyncFile) -> bool:
+    def is_already_applied(self, sync_file: SyncFile) -> bool:
         """Say whether a remote file is a version that this store has applied before, and may have moved on from."""
-        is_known = snapshot_in(self.theirs.origin(sync_file)) in self.baseline.lineage
+        is_known = snapshot_in(self.theirs.provenance(sync_file)) in self.baseline.lineage
         return is_known and sync_file.path not in self.baseline.not_applied
 
     def last_synced(self, note_id: str) -> StoredNote | None:
@@ -22771,11 +22862,11 @@ def fetch_incoming(exchange: Exchange, remote: Remote) -> None:
         elif blobs[path] not in contents:
             refused[path] = f"it is over the limit of {MAX_FILE_BYTES // MIB} MiB; split it where it came from"
         else:
-            _check_arrival(exchange, SyncFile(path, contents[blobs[path]]))
+            _accept_or_refuse(exchange, SyncFile(path, contents[blobs[path]]))
         exchange.session.progress("Checking", done, len(paths))
 
 
-def _check_arrival(exchange: Exchange, sync_file: SyncFile) -> None:
+def _accept_or_refuse(exchange: Exchange, sync_file: SyncFile) -> None:
     """Accept a fetched file into `exchange.incoming`, and a note into `their_notes` too, or report it as refused.
 
     It is refused if it holds a credential, or is a note that cannot be parsed or whose id another remote file has.
@@ -22800,7 +22891,7 @@ def _check_arrival(exchange: Exchange, sync_file: SyncFile) -> None:
 # ==================================================================================================
 # Only a deliberate removal is synced. Files that were lost by accident are restored before anything is compared.
 
-MOST_DELETED_BY_HAND = 10
+MAX_DELETED_BY_HAND = 10
 
 
 def refetch_lost_history(exchange: Exchange) -> None:
@@ -22818,18 +22909,18 @@ def refetch_lost_history(exchange: Exchange) -> None:
     baseline.save()
 
 
-def _lost_among(local: LocalFiles, gone: Sequence[Synced], total: int) -> list[Synced]:
+def _lost_among(local: LocalFiles, gone: Sequence[SyncedFile], total: int) -> list[SyncedFile]:
     """Choose which of the missing files `gone` were lost by accident, rather than deleted on purpose.
 
     That is all of them if they are many, outright or as a share of `total`, and otherwise those whose folder is gone
     too.
     """
-    if len(gone) > MOST_DELETED_BY_HAND or len(gone) > max(total / 2, 1):
+    if len(gone) > MAX_DELETED_BY_HAND or len(gone) > max(total / 2, 1):
         return list(gone)
     return [file for file in gone if not os.path.lexists(os.path.dirname(local.file(file.path)))]
 
 
-def _lost_notes(exchange: Exchange) -> list[Synced]:
+def _lost_notes(exchange: Exchange) -> list[SyncedFile]:
     """List the synced notes whose local files seem lost by accident, rather than deleted or shared on purpose."""
     local, history = exchange.local, exchange.store.history
     present = local.notes()
@@ -22848,15 +22939,17 @@ def _lost_notes(exchange: Exchange) -> list[Synced]:
     return _lost_among(local, gone, len(gone) + len(present))
 
 
-def _lost_working_state(exchange: Exchange) -> list[Synced]:
+def _lost_working_state(exchange: Exchange) -> list[SyncedFile]:
     """List the synced handoffs, checkpoints and progress notes whose local files seem lost by accident."""
     local, baseline = exchange.local, exchange.baseline
     synced = [
         file for file in baseline.files.values() if synced_kind(file.key) in ("handoff", "checkpoint", "progress")
     ]
-    gone = [file for file in synced if not os.path.lexists(local.file(file.path)) and not local.fault_of(file.path)]
+    gone = [
+        file for file in synced if not os.path.lexists(local.file(file.path)) and not local.why_unwritable(file.path)
+    ]
 
-    def is_open_handoff(file: Synced) -> bool:
+    def is_open_handoff(file: SyncedFile) -> bool:
         """Say whether a file is a handoff's current text, and was not done when last synced."""
         is_handoff = file.path.startswith("handoffs/") and not file.path.endswith(PREVIOUS_ENDING)
         return is_handoff and b"\nstatus: done" not in (baseline.content(file.key) or b"")
@@ -22888,10 +22981,10 @@ def restore_lost_files(exchange: Exchange) -> None:
 
 # Each side's new tombstones are applied to the other side before anything is merged.
 
-TELLING_WORDS = 5  # a shorter line, such as a heading, may occur in any text
+MIN_DISTINCTIVE_WORDS = 5  # a shorter line, such as a heading, may occur in any text
 
 
-def _readable(store: NoteStore, note_id: str, sync_files: Iterable[SyncFile]) -> dict[str, StoredNote]:
+def _parse_note_versions(store: NoteStore, note_id: str, sync_files: Iterable[SyncFile]) -> dict[str, StoredNote]:
     """Parse the files of one note and its history, and return them by path. Those that do not parse are left out."""
     versions = {}
     for path, data in sync_files:
@@ -22923,15 +23016,15 @@ def _is_edit_of(note: Note, old: Note) -> bool:
     words, old_words = words_in(note.body), words_in(old.body)
     shared = len(words & old_words)
     has_grown = shared >= 3 and 2 * shared >= len(old_words)
-    was_cut = shared >= TELLING_WORDS and 2 * shared >= len(words)
+    was_cut = shared >= MIN_DISTINCTIVE_WORDS and 2 * shared >= len(words)
     if has_grown or was_cut or 2 * shared >= max(len(words), len(old_words), 1):
         return True
 
-    lines = [line for line in old.body.split("\n") if len(line.split()) >= TELLING_WORDS]
+    lines = [line for line in old.body.split("\n") if len(line.split()) >= MIN_DISTINCTIVE_WORDS]
     return old.body in note.body or not set(note.body.split("\n")).isdisjoint(lines)
 
 
-def _victims(
+def _plan_erasure(
     versions: Mapping[str, StoredNote], current: str | None, known: Collection[str], unapplied: Collection[str]
 ) -> ErasurePlan:
     """Choose which of one id's versions the `unapplied` tombstones erase, and whether the whole note goes.
@@ -22976,8 +23069,8 @@ def apply_tombstones_to_remote(exchange: Exchange) -> None:
     for note_id, paths in paths_by_id.items():
         sync_files = [SyncFile(path, exchange.incoming[path]) for path in paths if path in exchange.incoming]
         theirs = exchange.their_notes.get(note_id)
-        versions = _readable(exchange.store, note_id, sync_files)
-        plan = _victims(versions, theirs.path if theirs else None, known, unapplied)
+        versions = _parse_note_versions(exchange.store, note_id, sync_files)
+        plan = _plan_erasure(versions, theirs.path if theirs else None, known, unapplied)
         if plan.is_whole:
             exchange.their_notes.pop(note_id, None)
             exchange.report.forgotten.append(note_id)
@@ -23000,7 +23093,7 @@ def _own_versions(exchange: Exchange, note_id: str, file: SourceFile | None) -> 
     if file:
         paths.append(file.path)
     sync_files = [SyncFile(path, exchange.local.read(path) or b"") for path in paths]
-    versions = _readable(exchange.store, note_id, sync_files)
+    versions = _parse_note_versions(exchange.store, note_id, sync_files)
     base = exchange.last_synced(note_id)
     if base:
         versions[note_id] = base
@@ -23019,7 +23112,7 @@ def apply_tombstones_here(exchange: Exchange) -> None:
     for note_id in unique([*notes, *store.history.ids(), *filter(is_id, exchange.baseline.files)]):
         if bucket_of(note_id) in buckets:
             file = notes.get(note_id)
-            plan = _victims(_own_versions(exchange, note_id, file), file.path if file else None, known, unapplied)
+            plan = _plan_erasure(_own_versions(exchange, note_id, file), file.path if file else None, known, unapplied)
             if plan.is_whole:
                 note_ids.append(note_id)
             else:
@@ -23055,7 +23148,7 @@ def _revived_versions(exchange: Exchange, note_id: str, file: SourceFile | None)
             revived.append(path)
 
     if revived and file and not theirs:  # it may have been edited since it came back
-        plan = _victims(versions, file.path, exchange.tombstones, exchange.tombstones)
+        plan = _plan_erasure(versions, file.path, exchange.tombstones, exchange.tombstones)
         if plan.is_whole:
             revived += plan.paths
     return unique(revived)
@@ -23093,10 +23186,10 @@ def erase_revived(exchange: Exchange) -> bool:
     return bool(paths) and not store.disk.is_dry_run
 
 
-def _erasures(store: NoteStore, note_ids: Iterable[str]) -> Iterator[Erasure]:
+def _erasures_for(store: NoteStore, note_ids: Iterable[str]) -> Iterator[Erasure]:
     """Yield an `Erasure` plan for each of these ids whose note is in a folder that the program manages."""
     for note_id in note_ids:
-        id_files = _claimants(store, note_id)
+        id_files = _files_with_id(store, note_id)
         if id_files and id_files[0].root.kind.is_managed:
             yield Erasure(store, id_files[0].file)
 
@@ -23108,13 +23201,13 @@ def _erase_here(exchange: Exchange, note_ids: list[str], paths: list[str], known
     tombstones do not cover, get tombstones of their own.
     """
     store = exchange.store
-    for erasure in _erasures(store, note_ids):
+    for erasure in _erasures_for(store, note_ids):
         store.commit(*erasure.changes_to_others())
 
     files = [exchange.local.file(path) for path in paths if version_owner(path)]
     gone, synced_ids = set(note_ids), set(filter(is_id, paths))
     prints: set[str] = set()
-    for erasure in _erasures(store, note_ids):
+    for erasure in _erasures_for(store, note_ids):
         files += erasure.files() + erasure.versions
         gone.update(erasure.gone_ids)
         prints.update(each for each in erasure.fingerprints() if not has_tombstone([each], known, known))
@@ -23156,7 +23249,9 @@ def _are_one_note(exchange: Exchange, ours: StoredNote, theirs: StoredNote) -> b
     if ours.note.created != theirs.note.created and ours.note.created and theirs.note.created:
         return False
     synced = exchange.baseline.files.get(note_id)
-    if synced and (exchange.theirs.follows(synced) or exchange.is_behind(SyncFile(theirs.path, theirs.raw))):
+    if synced and (
+        exchange.theirs.descends_from(synced) or exchange.is_already_applied(SyncFile(theirs.path, theirs.raw))
+    ):
         return True
     our_versions = _version_hashes(ours, exchange.store.history.versions(note_id))
     return not our_versions.isdisjoint(_version_hashes(theirs, exchange.their_history.get(note_id, ())))
@@ -23168,16 +23263,16 @@ def _note_to_rename(exchange: Exchange, ours: StoredNote, theirs: StoredNote) ->
     Returns None if they are really one note.
     """
     base = exchange.last_synced(ours.ref.id)  # its repositories may have been edited here since
-    if base and renamed_after_id_clash(base.masked).id in exchange.their_notes:
+    if base and rename_after_id_clash(base.masked).id in exchange.their_notes:
         return base
-    if exchange.own_note(renamed_after_id_clash(theirs.masked).id):
+    if exchange.own_note(rename_after_id_clash(theirs.masked).id):
         return theirs
     if _are_one_note(exchange, ours, theirs):
         return None
-    return max(ours, theirs, key=lambda side: (side.note.created or "", renamed_after_id_clash(side.masked).id))
+    return max(ours, theirs, key=lambda side: (side.note.created or "", rename_after_id_clash(side.masked).id))
 
 
-def _with_note(stored: StoredNote, note: Note, redact: Redactor) -> StoredNote:
+def _rewrite_stored_note(stored: StoredNote, note: Note, redact: Redactor) -> StoredNote:
     """Return a copy of a stored note rewritten to hold `note`, at a new path if the id differs. Nothing is saved."""
     path = stored.path if note.id == stored.ref.id else usual_path(note)
     return parse_stored_note(rewrite_note_file(stored.raw, path, note), PERSONAL, path, redact)
@@ -23209,13 +23304,13 @@ def _rename_here(exchange: Exchange, ours: StoredNote, new_id: str) -> None:
 
     base = exchange.last_synced(old_id)
     if base and not was_done_before:
-        base = _with_note(base, base.note._replace(id=new_id, key=None), store.redact)
-        provenance = sync_origin(snapshot_in(baseline.files[old_id].origin), base.raw)
-        baseline.put(Synced(new_id, base.path, "", provenance), base.raw)
+        base = _rewrite_stored_note(base, base.note._replace(id=new_id, key=None), store.redact)
+        provenance = make_provenance(snapshot_in(baseline.files[old_id].provenance), base.raw)
+        baseline.put(SyncedFile(new_id, base.path, "", provenance), base.raw)
     baseline.drop_notes([old_id], [])
 
 
-def _rename_there(exchange: Exchange, old_id: str, new_id: str) -> None:
+def _rename_incoming(exchange: Exchange, old_id: str, new_id: str) -> None:
     """Rename a remote note among the fetched files, with its history and links, as if the other machine had."""
 
     def replace_incoming(old_path: str, sync_file: SyncFile) -> None:
@@ -23231,7 +23326,7 @@ def _rename_there(exchange: Exchange, old_id: str, new_id: str) -> None:
             note = note._replace(id=new_id, key=None)
             del exchange.their_notes[old_id]
         if note != stored.note:
-            changed = _with_note(stored, note, exchange.store.redact)
+            changed = _rewrite_stored_note(stored, note, exchange.store.redact)
             exchange.their_notes[note.id] = changed
             replace_incoming(stored.path, SyncFile(changed.path, changed.raw))
     for path in [path for path in exchange.incoming if version_owner(path) == old_id]:
@@ -23250,7 +23345,7 @@ def follow_renamings(exchange: Exchange) -> bool:
     for file in filter(exchange.is_unsent, files):
         indexed = store.index.file.note(NoteRef(PERSONAL, file.id or ""))
         note = indexed.note if indexed and indexed.path == file.path else store.load(PERSONAL, file.path).masked
-        renamed = renamed_after_id_clash(note)
+        renamed = rename_after_id_clash(note)
         is_forgotten_as_renamed = store.tombstones.has_note(renamed) and not store.tombstones.has_note(note)
         if (renamed.id in known_ids or is_forgotten_as_renamed) and note.id not in exchange.erased:
             _rename_here(exchange, store.load(PERSONAL, file.path), renamed.id)
@@ -23269,10 +23364,10 @@ def resolve_id_clashes(exchange: Exchange) -> None:
         loser = _note_to_rename(exchange, ours, theirs)
         if not loser:
             continue
-        new_id = renamed_after_id_clash(loser.masked).id
+        new_id = rename_after_id_clash(loser.masked).id
         exchange.report.renamed[new_id] = note_id
         if loser is theirs:
-            _rename_there(exchange, note_id, new_id)
+            _rename_incoming(exchange, note_id, new_id)
         else:
             _rename_here(exchange, ours, new_id)
 
@@ -23294,9 +23389,11 @@ def clear_renamed_paths(exchange: Exchange) -> None:
 # What the remote has is merged into the store, and becomes the baseline. Whatever then differs from it is sent.
 
 
-def _note_as_synced(exchange: Exchange, key: str, sync_file: SyncFile) -> None:
+def _record_as_synced(exchange: Exchange, key: str, sync_file: SyncFile) -> None:
     """Record the remote's version of a file in the baseline, under `key`."""
-    synced = Synced(key, sync_file.path, exchange.theirs.blobs[sync_file.path], exchange.theirs.origin(sync_file))
+    synced = SyncedFile(
+        key, sync_file.path, exchange.theirs.blobs[sync_file.path], exchange.theirs.provenance(sync_file)
+    )
     exchange.baseline.put(synced, sync_file.data)
 
 
@@ -23358,7 +23455,7 @@ def _merge_note(exchange: Exchange, base: StoredNote | None, ours: StoredNote, t
     exchange.report.merged.append(note_id)
 
 
-def _take_note(exchange: Exchange, theirs: StoredNote) -> None:
+def _receive_note(exchange: Exchange, theirs: StoredNote) -> None:
     """Apply a remote note to this store, merging it if both sides changed it, and record it in the baseline.
 
     A version that this store has moved on from is ignored. Raises an error if the local file is unreadable or behind a
@@ -23367,7 +23464,7 @@ def _take_note(exchange: Exchange, theirs: StoredNote) -> None:
     store, note_id = exchange.store, theirs.ref.id
     sync_file = SyncFile(theirs.path, theirs.raw)
     base = exchange.last_synced(note_id)
-    if base and not _has_same_file(theirs, base) and exchange.is_behind(sync_file):
+    if base and not _has_same_file(theirs, base) and exchange.is_already_applied(sync_file):
         return
     if not _has_same_file(theirs, base):
         ours = exchange.own_note(note_id)
@@ -23375,10 +23472,10 @@ def _take_note(exchange: Exchange, theirs: StoredNote) -> None:
             raise AgentMemoryError("its file here cannot be read; fix that")
         if not store.is_own_place(usual_path(theirs.note)):
             raise AgentMemoryError("its folder here is a link, and sync writes through none")
-        if base and not exchange.theirs.follows(exchange.baseline.files[note_id]):
+        if base and not exchange.theirs.descends_from(exchange.baseline.files[note_id]):
             base = None  # the remote's version was not made from it
 
-        if ours and not _has_same_file(ours, theirs) and not _is_overtaken(exchange, ours, base):
+        if ours and not _has_same_file(ours, theirs) and not _is_ancestor_of_remote(exchange, ours, base):
             _merge_note(exchange, base, ours, theirs)
         elif not _has_same_file(theirs, ours):
             path = None if WINDOWS and regex(NOT_ON_WINDOWS).search(theirs.path) else theirs.path
@@ -23386,10 +23483,10 @@ def _take_note(exchange: Exchange, theirs: StoredNote) -> None:
             exchange.report.received.append(note_id)
             if theirs.note.sync_conflicts:
                 exchange.report.conflicts.append(note_id)
-    _note_as_synced(exchange, note_id, sync_file)
+    _record_as_synced(exchange, note_id, sync_file)
 
 
-def _is_overtaken(exchange: Exchange, ours: StoredNote, base: StoredNote | None) -> bool:
+def _is_ancestor_of_remote(exchange: Exchange, ours: StoredNote, base: StoredNote | None) -> bool:
     """Say whether the remote's version of a note was made from the local one, and so can simply replace it."""
     if base:
         return _has_same_file(ours, base)
@@ -23397,7 +23494,7 @@ def _is_overtaken(exchange: Exchange, ours: StoredNote, base: StoredNote | None)
     return was_erased_from_it or (not ours.note.archived and _is_in_their_history(exchange, ours))
 
 
-def _break_circles(exchange: Exchange) -> None:
+def _break_supersede_cycles(exchange: Exchange) -> None:
     """Make one note active again wherever merged notes now supersede each other in a cycle.
 
     If each machine had one note supersede the other, both are archived after the merge. The revived one is reported as
@@ -23414,22 +23511,22 @@ def _break_circles(exchange: Exchange) -> None:
         if len(chain) > 1 and chain[-1] == ref:
             withdraw_claims(exchange.session, ref)
             (stored,) = store.open_all([ref])
-            store.commit(Change(stored, as_active(stored.note)._replace(sync_conflicts=(CIRCLE,)), "sync"))
+            store.commit(Change(stored, as_active(stored.note)._replace(sync_conflicts=(SUPERSEDE_CYCLE,)), "sync"))
             exchange.report.conflicts.append(note_id)
 
 
 def history_path_for(sync_file: SyncFile) -> str:
     """Return the path in history at which this text of a handoff, checkpoint or progress note is kept."""
     top, *_, name = sync_file.path.split("/")
-    return kept_state_path(top, name, sync_file.data)
+    return state_history_path(top, name, sync_file.data)
 
 
-def keep_state(exchange: Exchange, sync_file: SyncFile) -> None:
+def keep_state_in_history(exchange: Exchange, sync_file: SyncFile) -> None:
     """Save a text of a handoff, checkpoint or progress note to history, scrubbed of sure credentials."""
     exchange.store.disk.write(exchange.local.file(history_path_for(sync_file)), sure_redactor.file(sync_file.data, {}))
 
 
-def _merged_checkpoints(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+def _merge_checkpoint_files(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """Merge two versions of one day's checkpoint file, entry by entry, with the latest checkpoint first."""
 
     def split_entries(data: bytes) -> list[str]:
@@ -23441,19 +23538,19 @@ def _merged_checkpoints(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     return ("\n\n---\n\n".join(entries) + "\n").encode()
 
 
-def _time_written(sync_file: SyncFile) -> tuple[list[str], float]:
+def _time_written_key(sync_file: SyncFile) -> tuple[list[str], float]:
     """Return a sort key that orders versions of a working-state file by when they were written.
 
     A handoff states the time in its frontmatter, which gives the first part. A progress note states it below its
     heading, which gives the second.
     """
-    text = unix_lines(sync_file.data.decode("latin-1"))
+    text = to_unix_newlines(sync_file.data.decode("latin-1"))
     if sync_file.path.startswith("handoffs/"):
         return regex(r'(?m)^updated: "?([\d:T -]+)').findall(text)[:1], 0
     return [], time_written(text)
 
 
-def _merged_state(exchange: Exchange, base: bytes | None, ours: SyncFile, theirs: SyncFile) -> bytes:
+def _merge_working_state(exchange: Exchange, base: bytes | None, ours: SyncFile, theirs: SyncFile) -> bytes:
     """Merge two versions of a checkpoint, handoff or progress file, report it, and return the bytes to keep.
 
     Checkpoints are combined. Each write of a handoff or a progress note replaces all of it, so the later text is kept
@@ -23462,15 +23559,15 @@ def _merged_state(exchange: Exchange, base: bytes | None, ours: SyncFile, theirs
     exchange.report.merged.append(ours.path)
     if synced_kind(ours.path) == "checkpoint":
         with contextlib.suppress(ParseError):
-            return _merged_checkpoints(base or b"", ours.data, theirs.data)
-    winner, loser = sorted([ours, theirs], key=_time_written, reverse=True)
-    keep_state(exchange, loser)
+            return _merge_checkpoint_files(base or b"", ours.data, theirs.data)
+    winner, loser = sorted([ours, theirs], key=_time_written_key, reverse=True)
+    keep_state_in_history(exchange, loser)
     if not ours.path.endswith(PREVIOUS_ENDING):
         exchange.report.conflicts.append(ours.path)
     return winner.data
 
 
-def _take_state(exchange: Exchange, sync_file: SyncFile) -> None:
+def _receive_working_state(exchange: Exchange, sync_file: SyncFile) -> None:
     """Apply a remote handoff, checkpoint or progress file to this store, merging it if both sides changed it.
 
     A version that this store has moved on from is ignored, and a task that was finished here is queued for deletion
@@ -23479,23 +23576,23 @@ def _take_state(exchange: Exchange, sync_file: SyncFile) -> None:
     path, theirs = sync_file
     base, ours = exchange.baseline.content(path), exchange.local.read(path)
     is_missed = base is None and synced_kind(path) != "progress"  # a finished task's note must not come back
-    if theirs != base and not is_missed and exchange.is_behind(sync_file):
+    if theirs != base and not is_missed and exchange.is_already_applied(sync_file):
         if base is None:
             exchange.to_delete.add(path)
         return
 
     if theirs not in (base, ours):
-        if base is not None and not exchange.theirs.follows(exchange.baseline.files[path]):
+        if base is not None and not exchange.theirs.descends_from(exchange.baseline.files[path]):
             base = None
         if ours is None or ours == base:
             exchange.report.received.append(path)
         else:
-            theirs = _merged_state(exchange, base, SyncFile(path, ours), sync_file)
+            theirs = _merge_working_state(exchange, base, SyncFile(path, ours), sync_file)
         exchange.local.write(path, theirs)
-    _note_as_synced(exchange, path, sync_file)
+    _record_as_synced(exchange, path, sync_file)
 
 
-def _take_finished_tasks(exchange: Exchange) -> None:
+def _receive_finished_tasks(exchange: Exchange) -> None:
     """Delete the local progress notes of tasks that another machine has finished, unless they were edited here.
 
     `progress --done` deletes a file. A file that the remote lacks went that way, and not by accident, if the snapshot
@@ -23504,29 +23601,29 @@ def _take_finished_tasks(exchange: Exchange) -> None:
     theirs = exchange.theirs
     for synced in [file for file in exchange.baseline.files.values() if file.path.startswith("progress/")]:
         path = synced.path
-        if path not in theirs.blobs and snapshot_in(synced.origin) in theirs.manifest.lineage:
-            if exchange.local.read(path) == exchange.baseline.content(path) and not exchange.local.fault_of(path):
+        if path not in theirs.blobs and snapshot_in(synced.provenance) in theirs.manifest.lineage:
+            if exchange.local.read(path) == exchange.baseline.content(path) and not exchange.local.why_unwritable(path):
                 exchange.store.disk.remove(exchange.local.file(path))
                 exchange.erased.add(path)
                 exchange.report.received.append(path)
             exchange.baseline.drop([path])
 
 
-def _take_other(exchange: Exchange, sync_file: SyncFile) -> None:
+def _receive_other_file(exchange: Exchange, sync_file: SyncFile) -> None:
     """Apply a remote file that is not a note: a version in history, a handoff, a checkpoint or a progress note.
 
     Raises an error if it cannot be written at its path here.
     """
     path, data = sync_file
-    fault = exchange.local.fault_of(path)
+    fault = exchange.local.why_unwritable(path)
     if fault:
         raise AgentMemoryError(fault)
     if synced_kind(path) != "version":
-        _take_state(exchange, sync_file)
+        _receive_working_state(exchange, sync_file)
         return
     if path not in exchange.baseline.files and not os.path.exists(exchange.local.file(path)):
         exchange.store.disk.write(exchange.local.file(path), data)
-    exchange.baseline.put(Synced(path, path, exchange.theirs.blobs[path]))
+    exchange.baseline.put(SyncedFile(path, path, exchange.theirs.blobs[path]))
 
 
 def receive(exchange: Exchange) -> None:
@@ -23541,16 +23638,16 @@ def receive(exchange: Exchange) -> None:
     for done, path in enumerate(paths, 1):
         try:
             if path in notes:
-                _take_note(exchange, notes[path])
+                _receive_note(exchange, notes[path])
             else:
-                _take_other(exchange, SyncFile(path, exchange.incoming[path]))
+                _receive_other_file(exchange, SyncFile(path, exchange.incoming[path]))
         except (AgentMemoryError, PermissionError) as error:
             exchange.report.refused[path] = explain_os_error(error) if isinstance(error, OSError) else str(error)
             exchange.not_applied.add(notes[path].ref.id if path in notes else path)
         exchange.session.progress("Receiving", done, len(paths))
 
-    _take_finished_tasks(exchange)
-    _break_circles(exchange)
+    _receive_finished_tasks(exchange)
+    _break_supersede_cycles(exchange)
     handoff_names = [
         file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.not_applied
     ]
@@ -23572,7 +23669,7 @@ class Outbox:
         self.baseline = exchange.baseline
         self.snapshot = os.urandom(6).hex()  # the id of the new snapshot
         self.changes: dict[str, bytes | None] = dict.fromkeys(exchange.to_delete)  # by path; None deletes the file
-        self.synced: dict[str, Synced] = {}  # the baseline's new entries, by path; their blob ids are not known yet
+        self.synced: dict[str, SyncedFile] = {}  # the baseline's new entries, by path; their blob ids are not known yet
         self.names: list[str] = []  # the note ids and paths to report as sent
         self._notes = {
             note_id: file for note_id, file in exchange.local.notes().items() if note_id not in exchange.erased
@@ -23605,10 +23702,10 @@ class Outbox:
             if is_history:
                 provenance = ""
             elif before and is_as_synced:
-                provenance = before.origin
+                provenance = before.provenance
             else:
-                provenance = sync_origin(self.snapshot, data)
-            self.synced[path] = Synced(key, path, "", provenance, stamp)
+                provenance = make_provenance(self.snapshot, data)
+            self.synced[path] = SyncedFile(key, path, "", provenance, stamp)
             self.changes[path] = data
             if not is_history:
                 self.names.append(key)
@@ -23629,7 +23726,7 @@ class Outbox:
         changed = [(note_id, file) for note_id, file in self._notes.items() if self.exchange.is_unsent(file)]
         for done, (note_id, file) in enumerate(changed, 1):
             if self._add_file(note_id, file.path, file.stamp):
-                self._replace_theirs(note_id, file.path)
+                self._retire_remote_version(note_id, file.path)
             self.exchange.session.progress("Sending", done, len(changed))
         for root, path, kind, message in self.exchange.store.index.problems():
             if root == PERSONAL and kind in ("unreadable", "inaccessible", "copy"):
@@ -23651,9 +23748,9 @@ class Outbox:
             sync_file = SyncFile(usual_path(note), rewrite_note_file(base.raw, usual_path(note), note))
         self.exchange.store.keep_once(base)  # so that `history` and `forget` still know it
         if self._add(note_id, sync_file):
-            self._replace_theirs(note_id, sync_file.path)
+            self._retire_remote_version(note_id, sync_file.path)
 
-    def _replace_theirs(self, note_id: str, path: str) -> None:
+    def _retire_remote_version(self, note_id: str, path: str) -> None:
         """Retire the remote's version of a note that is now queued at `path`.
 
         The remote's file is queued for deletion if its path differs. The last-synced text is saved to history if no
@@ -23675,7 +23772,7 @@ class Outbox:
         exchange, files = self.exchange, self.baseline.files
         # Deletions first, so that the text that is kept of a finished task travels in the same sync.
         for path in [key for key in files if key.startswith(("handoffs/", "progress/"))]:
-            is_gone = not os.path.lexists(exchange.local.file(path)) and not exchange.local.fault_of(path)
+            is_gone = not os.path.lexists(exchange.local.file(path)) and not exchange.local.why_unwritable(path)
             if is_gone and exchange.local.read(path) is None:
                 self._add_deleted_state(path)
 
@@ -23694,9 +23791,9 @@ class Outbox:
         The text is kept because the file may have gone by accident. If it cannot be saved, the deletion is withheld.
         """
         try:
-            if fault := self.exchange.local.fault_of(history_path_for(sync_file)):
+            if fault := self.exchange.local.why_unwritable(history_path_for(sync_file)):
                 raise AgentMemoryError(fault)
-            keep_state(self.exchange, sync_file)
+            keep_state_in_history(self.exchange, sync_file)
         except (AgentMemoryError, PermissionError) as error:
             cause = f"{error_cause(error)}; check its permissions" if isinstance(error, OSError) else error
             self.exchange.report.withheld[sync_file.path] = f"its last text cannot go to history/_progress: {cause}"
@@ -23724,7 +23821,7 @@ class Outbox:
         their_logs = [path for path in exchange.theirs.blobs if path.startswith("reads/")]
         synced_keys = {synced.key for synced in self.synced.values()}.union(self.baseline.files)
         for path in unique(our_logs + their_logs):
-            if synced_kind(path) != "reads" or exchange.local.fault_of(path) or path in exchange.report.refused:
+            if synced_kind(path) != "reads" or exchange.local.why_unwritable(path) or path in exchange.report.refused:
                 continue
             ours = read_totals(read_text(exchange.local.file(path)))
             theirs = read_totals(exchange.incoming.get(path, b"").decode("latin-1"))
@@ -23732,18 +23829,18 @@ class Outbox:
             for note_id in theirs.keys() & synced_keys:
                 merged[note_id] = Reads._make(map(max, theirs[note_id], ours.get(note_id, UNREAD)))
             if merged != ours:
-                exchange.store.disk.write(exchange.local.file(path), log_of(merged))
+                exchange.store.disk.write(exchange.local.file(path), render_read_log(merged))
 
             to_send = {note_id: merged[note_id] for note_id in sorted(merged.keys() & synced_keys)}
             if to_send != theirs:
-                self.changes[path] = log_of(to_send)
+                self.changes[path] = render_read_log(to_send)
 
     def manifest(self, places: Mapping[str, list[str]]) -> Manifest:
         """Return the manifest of the snapshot as it will be once these changes are sent."""
         exchange, manifest = self.exchange, self.exchange.theirs.manifest
         staying = exchange.theirs.blobs.keys() - self.changes.keys()
         origins = {path: provenance for path, provenance in manifest.origins.items() if path in staying}
-        origins.update({path: synced.origin for path, synced in self.synced.items() if synced.origin})
+        origins.update({path: synced.provenance for path, synced in self.synced.items() if synced.provenance})
         lineage = set(self.baseline.lineage)
         if self.changes:
             lineage.add(self.snapshot)
@@ -23754,11 +23851,11 @@ class Outbox:
         """Record the sent changes in the baseline and save it. `blobs` has the blob id of each written path."""
         self.baseline.drop(path for path, data in self.changes.items() if data is None)
         for path, synced in self.synced.items():
-            self.baseline.put(synced._replace(blob=blobs[path]), self.changes[path] if synced.origin else None)
+            self.baseline.put(synced._replace(blob=blobs[path]), self.changes[path] if synced.provenance else None)
         self.baseline.save([self.snapshot] if self.changes else [])
 
 
-def _make_way(workspace: Workspace, name: str, new_name: str) -> None:
+def _rename_state_folders(workspace: Workspace, name: str, new_name: str) -> None:
     """Rename a repository's folders of checkpoints and progress notes in the store from `name` to `new_name`."""
     for kind in SESSIONS_FOLDERS:
         if os.path.isdir(workspace.path(kind, name)):
@@ -23787,7 +23884,7 @@ def exchange_places(exchange: Exchange) -> dict[str, list[str]]:
             new_name = f"{name}-{before[name][-1][-8:]}"
             ours[new_name] = ours.pop(name)
             if not exchange.store.disk.is_dry_run:
-                _make_way(workspace, name, new_name)
+                _rename_state_folders(workspace, name, new_name)
 
     merged = {name: sorted({*ours.get(name, ()), *theirs.get(name, ())}) for name in sorted({*ours, *theirs})}
     if any(set(identities) != set(before.get(name, ())) for name, identities in merged.items()):
@@ -23847,7 +23944,7 @@ def _is_disconnected(workspace: Workspace, folder: str) -> bool:
     return not os.path.exists(folder) and (folder in used or real in used)
 
 
-def _checked_address(workspace: Workspace, typed: str, allow_network: bool) -> str:
+def _validate_remote_address(workspace: Workspace, typed: str, allow_network: bool) -> str:
     """Validate the remote that the user typed, and return it as an absolute folder path or a URL.
 
     Raises an error for a folder that overlaps the store, a URL with a credential, or a new URL without `allow_network`.
@@ -23868,7 +23965,7 @@ def _checked_address(workspace: Workspace, typed: str, allow_network: bool) -> s
     return typed
 
 
-def _open_folder(workspace: Workspace, remote: Remote, is_typed: bool, is_dry_run: bool) -> None:
+def _prepare_remote_folder(workspace: Workspace, remote: Remote, is_typed: bool, is_dry_run: bool) -> None:
     """Check that a remote folder holds a bare git repository, or create one there if it is missing or empty.
 
     One is created only if the user typed the folder this time and it is no disconnected drive; otherwise an error is
@@ -23890,7 +23987,7 @@ def _open_folder(workspace: Workspace, remote: Remote, is_typed: bool, is_dry_ru
 
 
 @contextlib.contextmanager
-def _connected(session: Session, address: str, is_typed: bool) -> Iterator[Remote]:
+def _open_remote(session: Session, address: str, is_typed: bool) -> Iterator[Remote]:
     """Yield the remote at `address`, ready for use, while holding the lock that allows one sync at a time.
 
     `is_typed` says that the user named it this time. A dry run against a folder takes no lock and creates nothing.
@@ -23911,14 +24008,14 @@ def _connected(session: Session, address: str, is_typed: bool) -> Iterator[Remot
             remote.create()
         else:
             grant(WRITE_SYNC_FOLDER, address)
-            _open_folder(workspace, remote, is_typed, is_dry_run)
+            _prepare_remote_folder(workspace, remote, is_typed, is_dry_run)
             if not is_dry_run:
                 remove_git_files(workspace.path(MIRROR_FOLDER))
         yield remote
 
 
 @contextlib.contextmanager
-def _store_locked(session: Session) -> Iterator[None]:
+def _lock_store_for_sync(session: Session) -> Iterator[None]:
     """Hold the store's lock for a block, then refresh the digest if notes changed, and save and close the index.
 
     A dry run does none of this.
@@ -23962,7 +24059,7 @@ def _remember_remote(workspace: Workspace, address: str) -> None:
     write_atomically(workspace.path("sync", "remote.json"), json.dumps(saved).encode())
 
 
-def _exchange(exchange: Exchange, remote: Remote) -> bool:
+def _run_exchange(exchange: Exchange, remote: Remote) -> bool:
     """Fetch the remote's changes, merge them into the store, and send what the remote lacks.
 
     Returns False if the sync must start again, as when another machine or a `forget` came between.
@@ -23973,7 +24070,7 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
     if exchange.tombstones != theirs.manifest.tombstones and not store.disk.is_dry_run:
         remote.mark_untidy()
 
-    with _store_locked(session):
+    with _lock_store_for_sync(session):
         if store.tombstones.read() != exchange.tombstones:
             return False
         store.live_index.open()
@@ -24004,7 +24101,7 @@ def _exchange(exchange: Exchange, remote: Remote) -> bool:
         blobs = remote.replace(theirs.tip, {**outbox.changes, MANIFEST_FILE: manifest.to_bytes()})
         if blobs is None:
             return False
-        with _store_locked(session):
+        with _lock_store_for_sync(session):
             if store.tombstones.read() != exchange.tombstones:
                 return False
             outbox.record(blobs)
@@ -24026,20 +24123,21 @@ def _try_sync(session: Session, remote: Remote, address: str, report: SyncReport
             _remember_remote(workspace, address)
         report.withheld, report.refused = {}, {}
         with contextlib.closing(Baseline(workspace, is_dry_run)) as baseline:
-            return _exchange(Exchange(session, theirs, baseline, report), remote)
+            return _run_exchange(Exchange(session, theirs, baseline, report), remote)
     except RemoteError:
         if not remote.exists or remote.tip() == tip:
             raise
         return False
 
 
-def _held_back(session: Session, reasons: Mapping[str, str], outcome: str) -> list[HeldBack]:
+def _report_held_back(session: Session, reasons: Mapping[str, str], outcome: str) -> list[HeldBack]:
     """Return the reply's entries for withheld or refused files, masked, and add a warning for each.
 
     `reasons` are by path, and `outcome` is the warning's word for what happened, such as "withheld".
     """
     entries: list[HeldBack] = [
-        {"path": printable(session.redact(path)), "reason": session.redact(why)} for path, why in reasons.items()
+        {"path": replace_unprintable(session.redact(path)), "reason": session.redact(why)}
+        for path, why in reasons.items()
     ]
     session.warnings += [f"{entry['path']} was {outcome}: {entry['reason']}" for entry in entries]
     return entries
@@ -24053,15 +24151,17 @@ def sync(
 ) -> SyncReply:
     """Run `sync`: exchange changes with the given or remembered remote, retrying if another machine comes between."""
     workspace = session.workspace
-    if workspace.is_lost:
-        raise AgentMemoryError(LOST_FOLDER)
-    address = remembered_remote(workspace) if remote is None else _checked_address(workspace, remote, allow_network)
+    if workspace.is_folder_deleted:
+        raise AgentMemoryError(WORKING_FOLDER_DELETED)
+    address = (
+        remembered_remote(workspace) if remote is None else _validate_remote_address(workspace, remote, allow_network)
+    )
     if not address:
         raise UsageError("this store has no remote yet; name a folder or a git URL, as in `sync /media/stick/memory`")
 
     report = SyncReport()
     session.store.live_index.check_every_file()
-    with _connected(session, address, is_typed=remote is not None) as other_side:
+    with _open_remote(session, address, is_typed=remote is not None) as other_side:
         if not any(_try_sync(session, other_side, address, report) for _ in range(MAX_SYNC_TRIES)):
             raise AgentMemoryError("other machines kept changing the remote. Nothing is lost; sync again")
         if not dry_run:
@@ -24078,8 +24178,8 @@ def sync(
         "forgotten": unique(report.forgotten),
         "restored": [key for key in unique(report.restored) if key not in report.forgotten],
         "renamed": [{"id": new_id, "was": old_id} for new_id, old_id in report.renamed.items()],
-        "withheld": _held_back(session, report.withheld, "withheld"),
-        "refused": _held_back(session, report.refused, "not taken from the remote"),
+        "withheld": _report_held_back(session, report.withheld, "withheld"),
+        "refused": _report_held_back(session, report.refused, "not taken from the remote"),
     }
 
 
@@ -24135,7 +24235,7 @@ HOST_VARIABLES = (
     "CLAUDE_CONFIG_DIR CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME XDG_CONFIG_HOME APPDATA LOCALAPPDATA VSCODE_APPDATA "
     "VSCODE_PORTABLE"
 ).split()
-RUNNER = f"""# {INSTALLED_BY_US}
+RUNNER = f"""# {INSTALLED_NOTICE}
 import gc
 import os
 import sys
@@ -24149,7 +24249,7 @@ os._exit(main())  # everything is flushed and closed, and tearing Python down ta
 VERSION_PROBE = "import sys; sys.exit(sys.version_info[:2] not in [(3, minor) for minor in range(9, 99)])"
 
 
-def interpreter() -> str:
+def interpreter_path() -> str:
     """Return the path of this Python, or of the one behind its virtual environment, which is more likely to last."""
     if sys.prefix == sys.base_prefix:
         return sys.executable
@@ -24167,7 +24267,7 @@ class InstallReceipt(NamedTuple):
     kept: list[str]  # the folders, files and settings that existed, empty, before setup filled them
     runs: list[Mapping[str, str]]  # for each run, the values of the `HOST_VARIABLES` that were set
     rules: dict[str, list[str]]  # by settings file, the permission rules that were not there already
-    is_bare: bool  # skills call the program by its name alone
+    uses_bare_name: bool  # skills call the program by its name alone
 
 
 class Layout:
@@ -24198,12 +24298,14 @@ class Layout:
         self.launcher = os.path.join(self.agents, "bin", "agent-memory")
         self.link = os.path.join(self.home, ".local", "bin", "agent-memory")
 
-        self.direct = [interpreter(), "-IS", self.runner]
-        self.words = [self.launcher]
+        self.python_command = [interpreter_path(), "-IS", self.runner]
+        self.launch_words = [self.launcher]
         if WINDOWS:  # Python is started directly, because a .cmd script would parse the arguments again
-            self.words = [word.replace("\\", "/") for word in self.direct]
-        self.bash = " ".join(map(bash_quote, self.words))
-        self.powershell = "& " + " ".join(word if word == "-IS" else powershell_quote(word) for word in self.words)
+            self.launch_words = [word.replace("\\", "/") for word in self.python_command]
+        self.bash = " ".join(map(bash_quote, self.launch_words))
+        self.powershell = "& " + " ".join(
+            word if word == "-IS" else powershell_quote(word) for word in self.launch_words
+        )
         self.receipt = self._read_receipt()
 
     def _read_receipt(self) -> InstallReceipt:
@@ -24233,16 +24335,16 @@ class Layout:
                 if not is_inside(program, self.launcher):
                     return False
                 script = read_text(program)
-                return not script or INSTALLED_BY_US in script
+                return not script or INSTALLED_NOTICE in script
             if os.path.normcase(program) in map(os.path.normcase, our_paths):
                 return True
         return False
 
-    def calls(self, shell: str) -> list[str]:
+    def invocations(self, shell: str) -> list[str]:
         """List the commands that start the program in `bash` or `powershell`. Skills use the first."""
         full = self.bash if shell == "bash" else self.powershell
         bare_name_runs_cmd = WINDOWS and shell == "powershell"  # the .cmd launcher would parse the arguments again
-        if self.receipt.is_bare and not bare_name_runs_cmd:
+        if self.receipt.uses_bare_name and not bare_name_runs_cmd:
             return [PROGRAM_NAME, full]
         return [full]
 
@@ -24261,27 +24363,27 @@ class Layout:
 
     def shell_launcher(self) -> str:
         """Return the text of the shell script that starts the installed program."""
-        python = bash_quote(interpreter().replace(os.sep, "/"))
+        python = bash_quote(interpreter_path().replace(os.sep, "/"))
         runner = bash_quote(self.runner.replace(os.sep, "/"))
         return bundled_text("data/launcher.sh").format(
-            python=python, runner=runner, mark=INSTALLED_BY_US, probe=VERSION_PROBE
+            python=python, runner=runner, mark=INSTALLED_NOTICE, probe=VERSION_PROBE
         )
 
     def cmd_launcher(self) -> str:
         """Return the text of the Windows .cmd script that starts the installed program."""
-        python = interpreter().replace("%", "%%")
+        python = interpreter_path().replace("%", "%%")
         # cmd reads a script in the console's code page, so the interpreter's path is kept to ASCII.
-        if not python.isascii() and is_inside(interpreter(), self.home):
-            python = "%~dp0..\\..\\" + os.path.relpath(interpreter(), self.home).replace("%", "%%")
-        script = bundled_text("data/launcher.cmd").format(python=python, mark=INSTALLED_BY_US, probe=VERSION_PROBE)
+        if not python.isascii() and is_inside(interpreter_path(), self.home):
+            python = "%~dp0..\\..\\" + os.path.relpath(interpreter_path(), self.home).replace("%", "%%")
+        script = bundled_text("data/launcher.cmd").format(python=python, mark=INSTALLED_NOTICE, probe=VERSION_PROBE)
         return script.replace("\n", "\r\n")
 
-    def skill(self, name: str, digest: str) -> str:
+    def skill_text(self, name: str, digest: str) -> str:
         """Return a skill's SKILL.md, with its example commands rewritten to call the program as this machine can.
 
         The recall skill gets `digest` as its description.
         """
-        calls = {shell: self.calls(shell)[0] for shell in ("bash", "powershell")}
+        calls = {shell: self.invocations(shell)[0] for shell in ("bash", "powershell")}
         lines = []
         language = ""  # of the code fence that the line is in
         for line in bundled_text(f"skills/{name}/SKILL.md").rstrip().split("\n"):
@@ -24290,16 +24392,16 @@ class Layout:
             elif language in calls:
                 line = line.replace("agent-memory ", f"{calls[language]} ", 1)
             lines.append(line)
-        if self.receipt.is_bare:  # an editor that was not started from a terminal may have another PATH
+        if self.receipt.uses_bare_name:  # an editor that was not started from a terminal may have another PATH
             lines += ["", f"If the shell does not find `{PROGRAM_NAME}`, write this in its place: {self.bash}"]
-        text = "\n".join([*lines, "", f"<!-- {INSTALLED_BY_US} -->", ""])
+        text = "\n".join([*lines, "", f"<!-- {INSTALLED_NOTICE} -->", ""])
         if name == "recall":
             return with_description(RawText(text), digest).text
         return text
 
-    def prompt(self, name: str, digest: str) -> str:
+    def prompt_file_text(self, name: str, digest: str) -> str:
         """Return a skill in the form of a VS Code prompt file."""
-        document = split_document(self.skill(name, digest))
+        document = split_document(self.skill_text(name, digest))
         lines: list[str] = []
         for entry in document.entries:
             if entry.key in ("name", "description"):
@@ -24378,7 +24480,7 @@ class Target:
         """Say whether the digest is written into this target: it is the recall skill or prompt, and not a link."""
         return self.name == "recall" and not link_target(self.path)
 
-    def set_aside(self, backup: str) -> None:
+    def back_up(self, backup: str) -> None:
         """Move whatever is at the target's path to the path `backup`."""
         target = link_target(self.path)
         if target and not WINDOWS:  # a relative link would dangle from its new folder
@@ -24390,7 +24492,7 @@ class Target:
 
 
 class OwnFile(Target):
-    """A file that `setup` writes whole. An existing one counts as ours if it holds `INSTALLED_BY_US`."""
+    """A file that `setup` writes whole. An existing one counts as ours if it holds `INSTALLED_NOTICE`."""
 
     def __init__(self, owner: Owner, name: str, path: str, text: Callable[[], str], is_program: bool = False) -> None:
         """Describe a file whose content `text` returns. `is_program` means that it must be executable."""
@@ -24401,18 +24503,18 @@ class OwnFile(Target):
     def state(self) -> str:
         """Compare the file with what `setup` would write, and return "absent", "foreign", "outdated" or "current"."""
         text = read_text(self.path)
-        if INSTALLED_BY_US not in text:
+        if INSTALLED_NOTICE not in text:
             return "foreign" if os.path.lexists(self.path) else "absent"
         if self.is_program and not os.access(self.path, os.X_OK):
             return "outdated"
-        return "current" if text == unix_lines(self.text()) else "outdated"
+        return "current" if text == to_unix_newlines(self.text()) else "outdated"
 
     def install(self, kept: list[str]) -> None:
         """Write the file, making it executable if it is a program."""
         write_atomically(self.path, RawText(self.text()).to_bytes(), 0o755 if self.is_program else 0o644)
 
 
-class Retired(OwnFile):
+class ObsoleteFile(OwnFile):
     """A file that only an earlier release installed. Any run removes it if we wrote it, and ignores anyone else's."""
 
     def __init__(self, owner: Owner, name: str, path: str) -> None:
@@ -24437,7 +24539,7 @@ class Skill(Target):
         self.file = OwnFile(owner, name, os.path.join(path, "SKILL.md"), text)
         self.shared = shared
         self.mode = "junction" if WINDOWS else "link"
-        if not shared or (not link_target(path) and INSTALLED_BY_US in read_text(self.file.path)):
+        if not shared or (not link_target(path) and INSTALLED_NOTICE in read_text(self.file.path)):
             self.mode = "copy"
 
     def main_file(self) -> str:
@@ -24463,7 +24565,7 @@ class Skill(Target):
         """Link the skill's folder to the shared one if possible, or else write a copy of its SKILL.md."""
         if link_target(self.path):
             remove_file(self.path)
-        can_share = self.shared and INSTALLED_BY_US in read_text(os.path.join(self.shared, "SKILL.md"))
+        can_share = self.shared and INSTALLED_NOTICE in read_text(os.path.join(self.shared, "SKILL.md"))
         if can_share and not os.path.isdir(self.path) and make_link(self.shared, self.path):
             return
         self.mode = "copy"
@@ -24552,15 +24654,15 @@ class Setting(Target):
         if not os.path.exists(self.path):
             return ""
         try:
-            return unix_lines(read_bytes(self.path).decode("utf-8-sig"))
+            return to_unix_newlines(read_bytes(self.path).decode("utf-8-sig"))
         except (UnicodeDecodeError, ParseError):
             raise Uneditable("it is not UTF-8") from None
 
-    def set_aside(self, backup: str) -> None:
+    def back_up(self, backup: str) -> None:
         """Copy the settings file to the path `backup`, leaving the original in place."""
         write_atomically(backup, read_bytes(self.path))
 
-    def place(self, *keys: str) -> str:
+    def receipt_key(self, *keys: str) -> str:
         """Return the name under which the receipt's `kept` list records this file, or the value at `keys` in it."""
         return "#".join([self.path, *keys])
 
@@ -24576,7 +24678,7 @@ class Setting(Target):
 
     def write(self, text: str, is_empty: bool, kept: list[str]) -> None:
         """Write `text` to the settings file, or delete the file if `is_empty`, unless it is a link or in `kept`."""
-        if is_empty and self.place() not in kept and not link_target(self.path):
+        if is_empty and self.receipt_key() not in kept and not link_target(self.path):
             remove_file(self.path)
         else:
             rewrite_file(self.path, text)
@@ -24588,7 +24690,7 @@ class JsonSetting(Setting):
     def __init__(self, owner: Owner, path: str, entries: Mapping[tuple[str, ...], Any]) -> None:
         super().__init__(owner, path)
         self.entries = entries
-        self.frame: Json = {}  # top-level keys that the host requires of any such file
+        self.required_keys: Json = {}  # top-level keys that the host requires of any such file
 
     def ours(self, entry: Any) -> list[Any]:
         """List the parts of a settings entry that belong to this program."""
@@ -24605,7 +24707,7 @@ class JsonSetting(Setting):
     def load(self) -> Json:
         """Parse the settings file. Raise `Uneditable` if it is not plain JSON or an entry has an unexpected type."""
         try:
-            settings = json.loads(self.text().strip() or "{}", object_pairs_hook=distinct_keys)
+            settings = json.loads(self.text().strip() or "{}", object_pairs_hook=dict_without_repeats)
         except (ValueError, RecursionError, RepeatedKey):
             raise Uneditable("it has comments or is not valid JSON") from None
         for keys, wanted in self.entries.items():
@@ -24625,9 +24727,9 @@ class JsonSetting(Setting):
         indent = regex(r"\n([ \t]+)").search(self.text())
         text = to_json(settings, indent[1] if indent else 2)
         text = text.encode("utf-8", "backslashreplace").decode()  # a lone surrogate becomes a JSON escape again
-        self.write(text + "\n", settings == self.frame, kept)
+        self.write(text + "\n", settings == self.required_keys, kept)
 
-    def found(self) -> list[Any]:
+    def installed_parts(self) -> list[Any]:
         """List the parts of all entries now in the file that belong to this program."""
         settings = self.load()
         parts = []
@@ -24637,7 +24739,7 @@ class JsonSetting(Setting):
 
     def state(self) -> str:
         """Return "absent" if the file has none of our parts, "current" if they are as wanted, or else "outdated"."""
-        found = self.found()
+        found = self.installed_parts()
         wanted = [part for entry in self.entries.values() for part in self.ours(entry)]
         if not found:
             return "absent"
@@ -24651,19 +24753,19 @@ class JsonSetting(Setting):
             for key in keys[:-1]:
                 group = group.setdefault(key, {})
             group[keys[-1]] = self.with_ours(group.get(keys[-1], type(wanted)()), wanted)
-        if self.frame.keys() - settings.keys():
-            return {**self.frame, **settings}
+        if self.required_keys.keys() - settings.keys():
+            return {**self.required_keys, **settings}
         return settings
 
     def install(self, kept: list[str]) -> None:
         """Add our entries to the file, recording in `kept` the file or any value that existed but was empty."""
         settings = self.load()
-        if settings.keys() <= self.frame.keys() and os.path.exists(self.path):
-            kept.append(self.place())
+        if settings.keys() <= self.required_keys.keys() and os.path.exists(self.path):
+            kept.append(self.receipt_key())
         for keys in self.entries:
             for depth in range(1, len(keys) + 1):
                 if nested_value(settings, *keys[:depth]) in ({}, []):
-                    kept.append(self.place(*keys[:depth]))
+                    kept.append(self.receipt_key(*keys[:depth]))
         self._save(self._with_entries(settings), kept)
 
     def remove(self, kept: list[str]) -> None:
@@ -24677,7 +24779,7 @@ class JsonSetting(Setting):
             parent[keys[-1]] = self.without_ours(entry)
 
             # Delete each level that is now empty, unless it was there before `setup`.
-            while keys and not nested_value(settings, *keys) and self.place(*keys) not in kept:
+            while keys and not nested_value(settings, *keys) and self.receipt_key(*keys) not in kept:
                 del nested_value(settings, *keys[:-1])[keys[-1]]
                 keys = keys[:-1]
         self._save(settings, kept)
@@ -24726,7 +24828,7 @@ class FlatHooks(JsonHooks):
 
     def __init__(self, owner: Owner, path: str, hook: Json, events: Iterable[str]) -> None:
         super().__init__(owner, path, {("hooks", event): [hook] for event in events})
-        self.frame = {"version": 1}
+        self.required_keys = {"version": 1}
 
     def ours(self, entry: Any) -> list[Any]:
         """List those of an event's hooks that run this program."""
@@ -24775,7 +24877,7 @@ class JsonServer(JsonSetting):
 
     def programs(self) -> list[str]:
         """List the executable and the .py files that our registered server runs."""
-        words = [word for server in self.found() for word in self._words(server)]
+        words = [word for server in self.installed_parts() for word in self._words(server)]
         return words[:1] + [word for word in words[1:] if word.endswith(".py")]
 
 
@@ -24810,7 +24912,7 @@ def toml_statements(text: str) -> Iterator[tuple[str, str]]:
         yield header, statement
 
 
-def _has_variables(statements: Iterable[str]) -> bool:
+def _sets_env_vars(statements: Iterable[str]) -> bool:
     """Say whether any of these TOML statements sets `env_vars`. A list that the user wrote stays as it is."""
     return any(statement.startswith("env_vars") for statement in statements)
 
@@ -24845,19 +24947,19 @@ class TomlServer(Setting):
             return "absent"
         if not regex(OUR_RUNNER).search("\n".join(ours)):
             return "foreign"
-        if set(self.lines) <= set(ours) and _has_variables(ours):
+        if set(self.lines) <= set(ours) and _sets_env_vars(ours):
             return "current"
         return "outdated"
 
     def install(self, kept: list[str]) -> None:
         """Write our server's table at the end of the file, keeping what others added to an outdated one."""
         if os.path.exists(self.path) and not self.text().strip():
-            kept.append(self.place())
+            kept.append(self.receipt_key())
         ours, theirs = self.split()
         added = []  # statements that the user or Codex added to our table, which must stay
         if self.state() == "outdated":
             added = [line for line in ours[1:] if line.partition("=")[0].strip() not in ("command", "args")]
-        self.save(theirs, [*self._head(added), *added])
+        self.save(theirs, [*self._opening_lines(added), *added])
 
     def save(self, theirs: str, ours: Iterable[str]) -> None:
         """Rewrite the file as the text `theirs`, then a blank line, then the statements `ours`."""
@@ -24865,10 +24967,10 @@ class TomlServer(Setting):
             theirs = theirs.removesuffix("\n") + "\n\n"
         rewrite_file(self.path, theirs + "\n".join([*ours, ""]))
 
-    def _head(self, added: Iterable[str]) -> list[str]:
+    def _opening_lines(self, added: Iterable[str]) -> list[str]:
         """List our table's first lines: header, command, arguments, and `env_vars` unless `added` sets that."""
         lines = [f"[mcp_servers.{SERVER_NAME}]", *self.lines]
-        if not _has_variables(added):
+        if not _sets_env_vars(added):
             lines.append(PASSED_VARIABLES)
         return lines
 
@@ -24879,7 +24981,7 @@ class TomlServer(Setting):
 
     def snippet(self) -> str:
         """Return our server's table as TOML text, for the user to paste into the file."""
-        return "\n".join(self._head([]))
+        return "\n".join(self._opening_lines([]))
 
     def programs(self) -> list[str]:
         """List the absolute paths of the executable and the .py files that our registered server runs."""
@@ -24939,7 +25041,7 @@ def is_allowed_line(layout: Layout, shell: str, line: str) -> bool:
         for statement in POWERSHELL_PREAMBLE:
             start += rf"(?:{re.escape(statement)}\r?\n)?"
         start += f"(?:{PIPED_HERE_STRING})?"
-    program = "|".join(map(re.escape, layout.calls(shell)))
+    program = "|".join(map(re.escape, layout.invocations(shell)))
     commands = "|".join(ALLOWED_COMMANDS)
     pattern = f"{start}(?:{program}) (?:{commands})(?: +(?:{LITERAL_WORDS[shell]}))*"
     return bool(regex(pattern).fullmatch(line.strip(" \r\n")))
@@ -25005,7 +25107,7 @@ class JsonRules(JsonSetting):
             return self.without_ours(rules)
         return rules
 
-    def _present(self) -> list[Any]:
+    def _current_rules(self) -> list[Any]:
         """List all the rules now in the lists that we edit, whoever added them."""
         settings = self.load()
         rules: list[Any] = []
@@ -25018,7 +25120,7 @@ class JsonRules(JsonSetting):
 
         Otherwise return "outdated" if any rule in the receipt is there, and "absent" if none is.
         """
-        present = self._present()
+        present = self._current_rules()
         found = self.ours(present)
         if all(rule in present for rule in self.wanted) and all(rule in self.wanted for rule in found):
             return "current"
@@ -25026,7 +25128,7 @@ class JsonRules(JsonSetting):
 
     def install(self, kept: list[str]) -> None:
         """Add our rules to the file, and record in the receipt those that the user did not have already."""
-        theirs = self._users_rules(self._present())
+        theirs = self._users_rules(self._current_rules())
         super().install(kept)
         self.record[self.path] = [rule for rule in self.wanted if rule not in theirs]
 
@@ -25037,7 +25139,7 @@ class TerminalApproval(JsonSetting):
     kind = "allow"
 
     def __init__(self, owner: Owner, path: str, layout: Layout) -> None:
-        calls = unique([*layout.calls("bash"), *layout.calls("powershell")])
+        calls = unique([*layout.invocations("bash"), *layout.invocations("powershell")])
         programs = "|".join(re.escape(call.removeprefix("& ")).replace("\\-", "-") for call in calls)
         self.ending = f") (?:{'|'.join(ALLOWED_COMMANDS)})(?: |$)/"
         pattern = f"/^(?:& )?(?:{programs}{self.ending}"
@@ -25065,7 +25167,7 @@ class ToolApprovals(Setting):
         super().__init__(server.owner, server.path)
         self.server = self.part_of = server
 
-    def _missing(self) -> list[str]:
+    def _missing_tables(self) -> list[str]:
         """List a TOML approval table for each allowed tool that writes and that the file does not configure yet."""
         our_statements, _ = self.server.split()
         configured = regex(r"""\btools\.["']?(\w+)""").findall("\n".join(our_statements))
@@ -25074,18 +25176,18 @@ class ToolApprovals(Setting):
 
     def state(self) -> str:
         """Return "absent" if any tool still needs an approval table, or else "current"."""
-        return "absent" if self._missing() else "current"
+        return "absent" if self._missing_tables() else "current"
 
     def install(self, kept: list[str]) -> None:
         """Add the missing approval tables after our server's. Raise `Uneditable` if its tools are listed inline."""
         ours, theirs = self.server.split()
         if any(regex(r"tools\s*=|\[.*\.tools\]").match(statement) for statement in ours):
             raise Uneditable("it lists our server's tools inline")
-        self.server.save(theirs, ours + self._missing())
+        self.server.save(theirs, ours + self._missing_tables())
 
     def snippet(self) -> str:
         """Return the missing approval tables as TOML text, for the user to paste into the file."""
-        return "\n".join(self._missing())
+        return "\n".join(self._missing_tables())
 
 
 def has_rules(target: Target) -> bool:
@@ -25103,7 +25205,7 @@ def has_rules(target: Target) -> bool:
 
 def claude_rules(layout: Layout) -> dict[tuple[str, ...], list[str]]:
     """Return Claude Code's allow rules and the folders that its sandbox may write, by their keys in settings.json."""
-    rules = [f"Bash({call} {name} *)" for call in layout.calls("bash") for name in ALLOWED_COMMANDS]
+    rules = [f"Bash({call} {name} *)" for call in layout.invocations("bash") for name in ALLOWED_COMMANDS]
     rules += [f"mcp__{SERVER_NAME}__{name}" for name in ALLOWED_TOOLS]
     digest_folder = os.path.join(layout.skills, "recall")
     folders = [layout.workspace.base, layout.workspace.handoffs, digest_folder]
@@ -25116,23 +25218,23 @@ def codex_rules(layout: Layout) -> str:
     A command that a rule allows runs outside the sandbox. Making the store's folder writable instead would let `forget`
     through too.
     """
-    programs = [layout.words]
-    if layout.receipt.is_bare and not WINDOWS:
+    programs = [layout.launch_words]
+    if layout.receipt.uses_bare_name and not WINDOWS:
         programs.append([PROGRAM_NAME])
     rules = [f'prefix_rule(pattern={to_json([*words, ALLOWED_COMMANDS])}, decision="allow")' for words in programs]
-    return "\n".join([f"# {INSTALLED_BY_US}", *rules, ""])
+    return "\n".join([f"# {INSTALLED_NOTICE}", *rules, ""])
 
 
 def gemini_policy(layout: Layout) -> str:
     """Return the TOML policy that lets Gemini CLI use our allowed commands, skills and MCP tools without asking."""
-    calls = layout.calls("powershell" if WINDOWS else "bash")
+    calls = layout.invocations("powershell" if WINDOWS else "bash")
     prefixes = [f"{call} {name}" for call in calls for name in ALLOWED_COMMANDS]
     conditions: list[Json] = [
         {"toolName": "run_shell_command", "commandPrefix": prefixes},
         {"toolName": "activate_skill", "argsPattern": f'"name":"(?:{"|".join(SKILL_NAMES)})"'},
         {"mcpName": SERVER_NAME, "toolName": ALLOWED_TOOLS},
     ]
-    lines = [f"# {INSTALLED_BY_US}"]
+    lines = [f"# {INSTALLED_NOTICE}"]
     for condition in conditions:
         rule = {**condition, "decision": "allow", "priority": 100}
         lines += ["", "[[rule]]", *(f"{key} = {to_json(value)}" for key, value in rule.items())]
@@ -25203,7 +25305,7 @@ class Host(NamedTuple):
     reads_skills: bool = True
     editor: str = ""  # an editor's user folder
     has_profiles: bool = False  # each profile in that folder takes prompt files, and the settings below
-    borrows_from: str = ""  # the id of a host whose settings it reads too
+    reads_settings_of: str = ""  # the id of a host whose settings it reads too
     server: ServerFormat | None = None
     allow: Callable[[Layout, Host, str], Target] | None = None  # makes its permission rules, for a folder
     if_not_allowed: str = "saving and recalling ask first"
@@ -25236,14 +25338,16 @@ class Host(NamedTuple):
         return os.path.normpath(os.path.join(self.own_folder, name))
 
 
-def _hook_of(layout: Layout, host: Host) -> Json:
+def _hook_entry(layout: Layout, host: Host) -> Json:
     """Make the entry that has an AI tool run our hook."""
     hooks = HOOK_FORMATS[host.id]
     flag = f" --host {host.id}" if hooks.names_host else ""
     # Hosts take exit code 2 as "block the prompt", and Python exits 2 when its script is missing.
     for_bash = f"{layout.bash} hook{flag}; exit 0"
     for_powershell = f"{layout.powershell} hook{flag}; exit 0"
-    is_plain = regex(r"(?a)[\w./:+-]+").fullmatch("".join(layout.words))  # then bash and PowerShell read it alike
+    is_plain = regex(r"(?a)[\w./:+-]+").fullmatch(
+        "".join(layout.launch_words)
+    )  # then bash and PowerShell read it alike
     needs_powershell = WINDOWS and not is_plain
 
     hook = {"type": "command", "command": for_bash, "timeout": hooks.timeout}
@@ -25272,7 +25376,7 @@ def _codex_permissions(layout: Layout, host: Host, folder: str) -> Target:
 def _copilot_permissions(layout: Layout, host: Host, folder: str) -> Target:
     """Return the target for the hook that answers Copilot's permission requests."""
     path = os.path.join(folder, "hooks", "agent-memory-allow.json")
-    return PermissionHook(host.owner, path, _hook_of(layout, host), ["PermissionRequest"])
+    return PermissionHook(host.owner, path, _hook_entry(layout, host), ["PermissionRequest"])
 
 
 def _gemini_permissions(layout: Layout, host: Host, folder: str) -> Target:
@@ -25295,7 +25399,7 @@ def _powershell_advice(layout: Layout, host: Host) -> list[str]:
 
 def _codex_advice(layout: Layout, host: Host) -> list[str]:
     """Return a warning if the launcher's path needs quotes, which no Codex rule matches, or else any on PowerShell."""
-    if WINDOWS or not layout.calls("bash")[0].startswith("'"):
+    if WINDOWS or not layout.invocations("bash")[0].startswith("'"):
         return _powershell_advice(layout, host)
     step = f"put {os.path.dirname(layout.launcher)} on PATH, then run `agent-memory setup --allow`"
     return [f"saving fails in its sandbox, as it matches no rule to a quoted path; {step}"]
@@ -25303,7 +25407,7 @@ def _codex_advice(layout: Layout, host: Host) -> list[str]:
 
 def _allow_list_advice(layout: Layout, host: Host) -> list[str]:
     """Return advice on which commands to allow by hand, for an editor whose list cannot be edited from outside."""
-    call = layout.calls("powershell" if WINDOWS else "bash")[0]
+    call = layout.invocations("powershell" if WINDOWS else "bash")[0]
     return [f"saving and recalling ask first; add `{call} recall` and `{call} write` to its list of allowed commands"]
 
 
@@ -25311,7 +25415,7 @@ def _opencode_advice(layout: Layout, host: Host) -> list[str]:
     """Return advice on which commands to allow, if the user has given OpenCode any permission rules."""
     if not any('"permission"' in read_text(host.path(name)) for name in OPENCODE_SETTINGS):
         return []
-    call = layout.calls("bash")[0]
+    call = layout.invocations("bash")[0]
     return [f'its own rules may ask; under permission.bash there, allow "{call} recall *" and "{call} write *"']
 
 
@@ -25359,7 +25463,7 @@ def _code_editors(layout: Layout) -> list[Host]:
             folder,
             editor=join(folder, "User"),
             has_profiles=True,
-            borrows_from="copilot",  # it reads Copilot CLI's hooks, and its Copilot sessions read the servers too
+            reads_settings_of="copilot",  # it reads Copilot CLI's hooks, and its Copilot sessions read the servers too
             server=ServerFormat("mcp.json", "servers", {"type": "stdio"}),
             allow=_vscode_permissions,
             advice=_powershell_advice,
@@ -25458,7 +25562,7 @@ def hosts_of(layout: Layout) -> list[Host]:
 
 def _hook_setting(layout: Layout, host: Host, hooks: HookFormat) -> Setting:
     """Return the target that registers our hook for each of a host's events."""
-    hook = _hook_of(layout, host)
+    hook = _hook_entry(layout, host)
     path = host.path(hooks.file)
     if hooks.is_flat:
         return FlatHooks(host.owner, path, hook, hooks.events)
@@ -25468,7 +25572,7 @@ def _hook_setting(layout: Layout, host: Host, hooks: HookFormat) -> Setting:
 def _server_settings(layout: Layout, owner: Owner, server: ServerFormat, folder: str) -> list[Target]:
     """List the targets that register our MCP server in the settings file in a folder."""
     path = os.path.join(folder, server.file)
-    program = [*layout.direct, "mcp"]
+    program = [*layout.python_command, "mcp"]
     if not layout.workspace.base_is_usual:  # hosts pass few environment variables on to a server
         program += ["--store", layout.workspace.base]
     if path.endswith(".toml"):
@@ -25504,9 +25608,11 @@ def _editor_targets(layout: Layout, host: Host, digest: str) -> list[Target]:
         for name in SKILL_NAMES:
             path = os.path.join(folder, "prompts", f"{name}.prompt.md")
             if host.has_profiles:
-                targets.append(OwnFile(host.owner, name, path, functools.partial(layout.prompt, name, digest)))
+                targets.append(
+                    OwnFile(host.owner, name, path, functools.partial(layout.prompt_file_text, name, digest))
+                )
             else:
-                targets.append(Retired(host.owner, name, path))
+                targets.append(ObsoleteFile(host.owner, name, path))
         if host.has_profiles:
             targets += _settings_of(layout, host, folder)
     return targets
@@ -25518,7 +25624,7 @@ def _host_targets(layout: Layout, host: Host, digest: str) -> list[Target]:
     skills = host.path(host.skills)
     if host.skills and os.path.realpath(skills) != os.path.realpath(layout.skills):
         for name in SKILL_NAMES:
-            text = functools.partial(layout.skill, name, digest)
+            text = functools.partial(layout.skill_text, name, digest)
             targets.append(Skill(host.owner, name, os.path.join(skills, name), text, os.path.join(layout.skills, name)))
     if host.editor:
         targets += _editor_targets(layout, host, digest)
@@ -25535,7 +25641,7 @@ def targets_of(layout: Layout, digest: str) -> list[Target]:
     else:
         targets.append(CommandLink(PROGRAM, layout.link, layout.launcher))
     for name in SKILL_NAMES:
-        text = functools.partial(layout.skill, name, digest)
+        text = functools.partial(layout.skill_text, name, digest)
         targets.append(Skill(SHARED, name, os.path.join(layout.skills, name), text))
 
     hosts = hosts_of(layout)
@@ -25545,7 +25651,7 @@ def targets_of(layout: Layout, digest: str) -> list[Target]:
 
     # A host that is not installed still needs its settings if an installed one reads them.
     for host in hosts:
-        readers = [other for other in detected if other.borrows_from == host.id]
+        readers = [other for other in detected if other.reads_settings_of == host.id]
         if readers and host not in detected:
             for setting in _settings_of(layout, host, host.own_folder):
                 setting.owner = readers[0].owner
@@ -25628,7 +25734,7 @@ def row_of(target: Target) -> TargetRow:
     return {"name": target.name, "path": target.path, "mode": target.mode, "target": owner.id, "label": owner.label}
 
 
-def failure_of(failed: Sequence[TargetRow], verb: str) -> MayFail:
+def failure_fields(failed: Sequence[TargetRow], verb: str) -> MayFail:
     """Return a reply's `ok` and `error` keys, counting the failed targets and quoting the first; {} if none failed."""
     if not failed:
         return {}
@@ -25694,7 +25800,7 @@ class Installer:
         """Install, update or retire one target, recording the result or the failure for the report."""
         is_wanted = not target.is_optional or target.kind in self.wanted
         try:
-            if isinstance(target, Retired):
+            if isinstance(target, ObsoleteFile):
                 self._retire(target)
             elif not target.part_of or self._has_placed(target.part_of):
                 self._place(target, is_wanted)
@@ -25709,7 +25815,7 @@ class Installer:
         """Say whether this run has installed a target or found it up to date."""
         return any((row["path"], row["name"]) == (target.path, target.name) for row in self.installed)
 
-    def _retire(self, target: Retired) -> None:
+    def _retire(self, target: ObsoleteFile) -> None:
         """Delete a file that an earlier release installed, if it is there, and report it as removed."""
         if target.state() == "absent":
             return
@@ -25739,7 +25845,7 @@ class Installer:
         if state != "current":
             target.require_editable()
         if state == "foreign":
-            self._set_aside(target)
+            self._back_up(target)
         if state != "current" and not self.dry_run:
             self._record_empty_parent(target)
             target.install(self.layout.receipt.kept)
@@ -25755,7 +25861,7 @@ class Installer:
         if not list_folder(nearest) and target.name != "launcher":
             self.layout.receipt.kept.append(nearest)
 
-    def _set_aside(self, target: Target) -> None:
+    def _back_up(self, target: Target) -> None:
         """Back up what is at a target's path to a folder named for the time, and record that it was taken over."""
         folder = os.path.join(self.layout.backups, time.strftime("%Y%m%d-%H%M%S"), target.owner.id)
         backup = os.path.join(folder, os.path.basename(target.path))
@@ -25763,7 +25869,7 @@ class Installer:
             backup += "~"
         self._taken_over.append(os.path.realpath(target.path))
         if not self.dry_run:
-            target.set_aside(backup)
+            target.back_up(backup)
         self.backups.append({**row_of(target), "backup": backup})
 
     def retire_older_links(self, host: Host) -> None:
@@ -25774,7 +25880,7 @@ class Installer:
             link = Target(host.owner, name, os.path.join(host.path(host.old_skills), name))
             if link_target(link.path) and os.path.realpath(link.path) in self._taken_over:
                 grant_installation(self.layout, [link])
-                self._set_aside(link)
+                self._back_up(link)
 
     def digest_files_after(self, before: DigestFiles) -> DigestFiles:
         """Return the files that carry the digest after this run, given those that did before it.
@@ -25782,10 +25888,10 @@ class Installer:
         Files installed earlier stay if they still exist, as an earlier run may have seen hosts that this one does not.
         """
         earlier = [path for path in before.installed if os.path.isfile(path) and not link_target(os.path.dirname(path))]
-        registered = list(filter(self._leaves_registered, before.registered))
+        registered = list(filter(self._stays_registered, before.registered))
         return DigestFiles(registered, before.approved, unique(earlier + self.digest_files))
 
-    def _leaves_registered(self, path: str) -> bool:
+    def _stays_registered(self, path: str) -> bool:
         """Say whether a file registered for the digest stays so: it exists, and is not taken over or in conflict."""
         full = absolute_path(path)
         is_taken = path in self.digest_files or any(is_inside(full, folder) for folder in self._taken_over)
@@ -25832,7 +25938,7 @@ class Installer:
         }
 
 
-def _init_with(session: Session, files: DigestFiles) -> InitReply:
+def _initialize_store(session: Session, files: DigestFiles) -> InitReply:
     """Record which files carry the digest, make the note folders, and write the digest and ROUTING.md."""
     workspace = session.workspace
     save_digest_files(workspace, files, session.warnings)
@@ -25841,15 +25947,15 @@ def _init_with(session: Session, files: DigestFiles) -> InitReply:
     return {"store": workspace.store, "notes": session.index.count(ACTIVE), **write_routing(session)}
 
 
-def _choose_spelling(layout: Layout, may_change_rules: bool) -> None:
+def _choose_invocation(layout: Layout, may_change_rules: bool) -> None:
     """Decide whether skills call the program by its bare name or its full path, and set that in the receipt.
 
     They use the bare name where it works, but not while permission rules that must stay know only the full path.
     """
     is_bare = layout.is_first_on_path()
-    if is_bare and not layout.receipt.is_bare and not may_change_rules:
+    if is_bare and not layout.receipt.uses_bare_name and not may_change_rules:
         is_bare = not any(target.kind == "allow" and has_rules(target) for target in targets_of(layout, ""))
-    layout.receipt = layout.receipt._replace(is_bare=is_bare)
+    layout.receipt = layout.receipt._replace(uses_bare_name=is_bare)
 
 
 def setup(
@@ -25863,7 +25969,7 @@ def setup(
 ) -> SetupReply:
     """Install or repair the program and its skills in every AI tool found, with any settings that are asked for."""
     layout = Layout(session.workspace)
-    _choose_spelling(layout, may_change_rules=allow or all)
+    _choose_invocation(layout, may_change_rules=allow or all)
     flags = {"hooks": hooks, "mcp": mcp, "allow": allow}
     wanted = [kind for kind, is_given in flags.items() if is_given or all]
     installer = Installer(layout, wanted, dry_run, force)
@@ -25882,12 +25988,12 @@ def setup(
     files = installer.digest_files_after(digest_files(session.workspace))
     if not dry_run:
         layout.save_receipt()
-        _init_with(session, files)
+        _initialize_store(session, files)
         make_folder(session.workspace.handoffs, is_private=True)  # no sandbox can make a missing folder writable
     session.warnings += python_advice()
 
     return {
-        **failure_of(installer.failed, "installed"),
+        **failure_fields(installer.failed, "installed"),
         "installed": installer.installed,
         "conflicts": installer.conflicts,
         "manual": installer.manual,
@@ -25995,7 +26101,7 @@ def init_store(
             files.registered.append(path)
         if path not in files.approved:
             files.approved.append(path)
-    return _init_with(session, files)
+    return _initialize_store(session, files)
 
 
 def render_init(reply: InitReply) -> list[str]:
@@ -26023,7 +26129,7 @@ if TYPE_CHECKING:
         store: str
 
 
-def _take_out(target: Target, reply: UninstallReply, kept: list[str], stops: Collection[str]) -> None:
+def _uninstall_target(target: Target, reply: UninstallReply, kept: list[str], stops: Collection[str]) -> None:
     """Uninstall one target, and record in `reply` whether it was removed, kept or failed.
 
     Folders that this empties are removed too, up to those in `stops`. A dry run only records.
@@ -26072,12 +26178,12 @@ def uninstall(session: Session, dry_run: bool = DRY_RUN) -> UninstallReply:
 
     reply: UninstallReply = {"removed": [], "kept": [], "failed": [], "dryRun": dry_run, "store": workspace.store}
     for target in reversed(targets):  # links are removed before what they point at
-        _take_out(target, reply, receipt.kept, stops)
+        _uninstall_target(target, reply, receipt.kept, stops)
     if not dry_run:
         save_digest_files(workspace, DigestFiles(registered, files.approved, []), session.warnings)
         prune_folders(workspace.handoffs, [os.path.dirname(workspace.handoffs)])
 
-    if has_receipt or INSTALLED_BY_US in read_text(layout.runner):
+    if has_receipt or INSTALLED_NOTICE in read_text(layout.runner):
         reply["removed"].append(
             {
                 "name": "program",
@@ -26090,7 +26196,7 @@ def uninstall(session: Session, dry_run: bool = DRY_RUN) -> UninstallReply:
         if not dry_run:
             remove_tree(layout.program_folder)
             prune_folders(os.path.dirname(layout.program_folder), stops)
-    return {**reply, **failure_of(reply["failed"], "removed")}
+    return {**reply, **failure_fields(reply["failed"], "removed")}
 
 
 def render_uninstall(reply: UninstallReply) -> list[str]:
@@ -26214,7 +26320,7 @@ def _machine_checks(index: IndexReader, cwd: str) -> list[HealthCheck]:
     no_fts = f"this SQLite lacks FTS5, so search is simpler; {BETTER_PYTHON}"
     no_table = f"missing or damaged, so notes are found by their words alone; with a whole file, {RUN_SETUP}"
     return [
-        check_that("python", os.path.isfile(interpreter()), python, no_program),
+        check_that("python", os.path.isfile(interpreter_path()), python, no_program),
         check_that("sqlite", is_recent_sqlite, sqlite, f"{sqlite} is old; {BETTER_PYTHON}", is_advice=True),
         check_that("fts5", index.has_fts, "available", no_fts, is_advice=True),
         check_that("word table", word_table(), "whole", no_table, is_advice=True),
@@ -26247,7 +26353,7 @@ def _store_checks(store: NoteStore) -> list[HealthCheck]:
     ]
 
 
-def _other_doubts(store: NoteStore) -> list[str]:
+def _possible_secrets_outside_notes(store: NoteStore) -> list[str]:
     """List a warning for each earlier version or working-state file that may hold a secret.
 
     Only matches of the rules that can be wrong count here; certain secrets are reported elsewhere.
@@ -26290,7 +26396,12 @@ def _note_checks(store: NoteStore, progress: Progress) -> list[HealthCheck]:
         check("shown as written", describe_problems("encoding", "size"), "every note", is_advice=True),
         check("conflict copies", describe_problems("copy"), "none"),
         check("secrets", secrets, "none found"),
-        check("possible secrets", describe_problems("doubt") + _other_doubts(store), "none found", is_advice=True),
+        check(
+            "possible secrets",
+            describe_problems("possible-secret") + _possible_secrets_outside_notes(store),
+            "none found",
+            is_advice=True,
+        ),
         check("index", drift, "matches the notes"),
         check("dangling edges", dangling, "none", is_advice=True),
     ]
@@ -26331,7 +26442,7 @@ def _target_findings(target: Target) -> Findings | None:
         return None
     if target.kind == "allow":  # `_permission_checks` reports on these
         return None
-    may_be_missing = target.is_optional or isinstance(target, (CommandLink, Retired))
+    may_be_missing = target.is_optional or isinstance(target, (CommandLink, ObsoleteFile))
     if may_be_missing and state in ("absent", "foreign"):
         return None
 
@@ -26401,12 +26512,12 @@ def _install_checks(session: Session) -> list[HealthCheck]:
     layout = Layout(session.workspace)
     digest = refresh_digest(session, digest_paths(session.workspace))["digest"]
     targets = targets_of(layout, digest)
-    has_files = any(INSTALLED_BY_US in read_text(target.main_file()) for target in targets)
+    has_files = any(INSTALLED_NOTICE in read_text(target.main_file()) for target in targets)
     if not has_files and not os.path.isdir(layout.program_folder):
         return [check("launcher", [f"not installed; for the skills, {RUN_SETUP}"], "", is_advice=True)]
 
     groups = {"launcher": Findings(_launcher_faults(layout), python_advice())}
-    if layout.receipt.is_bare and not layout.is_first_on_path():
+    if layout.receipt.uses_bare_name and not layout.is_first_on_path():
         groups["launcher"].advice.append(f"skills call `{PROGRAM_NAME}`, which this PATH does not lead to; {RUN_SETUP}")
     for target in targets:
         found = _target_findings(target)
@@ -26445,8 +26556,8 @@ def doctor(
     checks += _install_checks(session)
     if session.store.teams.exists_here:
         files = [team_path(file.path) for file in session.index.files() if is_team(file.root)]
-        checks.append(check("team notes", ignore_warnings(session.checkout, files), "git sees them", is_advice=True))
-    imports = import_advice(pending_import(session.workspace)) + sources_lines(unread_sources(session))
+        checks.append(check("team notes", gitignore_warnings(session.checkout, files), "git sees them", is_advice=True))
+    imports = import_advice(pending_import(session.workspace)) + import_suggestion_lines(unimported_sources(session))
     if imports:
         checks.append(check("import", imports, "", is_advice=True))
 
@@ -26653,7 +26764,7 @@ def failed_outcome(error: BaseException, workspace: Workspace | None = None) -> 
     return Outcome({"ok": False, **reply}, code)
 
 
-def with_sound_index(session: Session, action: Callable[[], T]) -> T:
+def retry_with_new_index(session: Session, action: Callable[[], T]) -> T:
     """Run `action`; on an SQLite error, replace the index and run it once more.
 
     This is the only handling that a fault in the index gets. Repeating a command loses nothing.
@@ -26668,17 +26779,17 @@ def with_sound_index(session: Session, action: Callable[[], T]) -> T:
         return action()
 
 
-def _check_folder(workspace: Workspace, writes: bool) -> None:
+def _require_working_folder(workspace: Workspace, writes: bool) -> None:
     """Raise an error if the working folder is gone, unless this is a read and there are no engagements.
 
     Without the folder, a command could reach the wrong engagement's store.
     """
-    if workspace.is_lost and (writes or list_folder(os.path.join(workspace.base, "engagements"))):
-        raise AgentMemoryError(LOST_FOLDER)
+    if workspace.is_folder_deleted and (writes or list_folder(os.path.join(workspace.base, "engagements"))):
+        raise AgentMemoryError(WORKING_FOLDER_DELETED)
 
 
 def _run(session: Session, command: Command, arguments: Unchecked, writes: bool) -> Unchecked:
-    """Call a command's function, under the store's lock if it writes, then run `_finish`. Return its result.
+    """Call a command's function, under the store's lock if it writes, then run `_finish_command`. Return its result.
 
     A command that edits team notes goes ahead even if the store cannot be written.
     """
@@ -26697,10 +26808,10 @@ def _run(session: Session, command: Command, arguments: Unchecked, writes: bool)
                 pin_engagement(session)
 
         try:
-            return with_sound_index(session, lambda: cast("Unchecked", command.function(session, **arguments)))
+            return retry_with_new_index(session, lambda: cast("Unchecked", command.function(session, **arguments)))
         finally:
             if session.store.live_index.is_open or session.store.live_index.has_written:
-                with_sound_index(session, lambda: _finish(session, writes))
+                retry_with_new_index(session, lambda: _finish_command(session, writes))
 
 
 def _file_warnings(session: Session) -> list[str]:
@@ -26709,7 +26820,7 @@ def _file_warnings(session: Session) -> list[str]:
     `--json` names every file, unless the fault is only an invalid value, as is common in an Obsidian vault.
     """
     store = session.store
-    problems = [problem for problem in store.problems() if problem.kind != "doubt"]  # `doctor` names those
+    problems = [problem for problem in store.problems() if problem.kind != "possible-secret"]  # `doctor` names those
     if len(problems) <= FEW_NAMES:
         return list(map(store.describe, problems))
 
@@ -26729,13 +26840,13 @@ def _file_warnings(session: Session) -> list[str]:
     return warnings
 
 
-def _with_warnings(session: Session, size_of: Measure) -> Measure:
+def _measure_with_warnings(session: Session, size_of: Measure) -> Measure:
     """Wrap `size_of` so that it measures a command's result as the whole reply, warnings included."""
     file_warnings = functools.cache(lambda: _file_warnings(session))
     return lambda result: size_of({"ok": True, **result, "warnings": session.warnings + file_warnings()})
 
 
-def _finish(session: Session, is_writer: bool) -> None:
+def _finish_command(session: Session, is_writer: bool) -> None:
     """Do what follows a command: refresh the digest if notes changed, save a writer's index, and add file warnings."""
     store = session.store
     problems = _file_warnings(session)
@@ -26762,10 +26873,10 @@ def execute(
     try:
         with confined(command.name, is_dry_run):
             workspace = Workspace(None, DEFAULT_ENGAGEMENT) if command.default_store else find_workspace()
-            _check_folder(workspace, writes)
+            _require_working_folder(workspace, writes)
             with contextlib.closing(Session(workspace, progress, is_dry_run)) as session:
                 warnings = session.warnings
-                session.size_of = _with_warnings(session, size_of) if size_of else None
+                session.size_of = _measure_with_warnings(session, size_of) if size_of else None
                 result = _run(session, command, arguments, writes)
         has_failed = result.get("ok") is False
         outcome = Outcome({"ok": True, **result}, int(has_failed), result)
@@ -26821,7 +26932,7 @@ def emit(stream: TextIO | None, text: str) -> None:
 # gives no orders, since a host may take orders for a prompt injection.
 
 HOOK_DEADLINE_SECONDS = 1.4
-HURRY_AFTER_SECONDS = 0.5
+FALLBACK_AFTER_SECONDS = 0.5
 HOOK_CONTEXT_BYTES = 8000  # hosts cut at about 10,000 characters or 2,500 tokens
 MAX_TOUCHED_FILES = 50
 PATH_KEYS = ("file_path", "filePath", "absolute_path", "notebook_path", "path")
@@ -26835,14 +26946,14 @@ PROGRAM_CALL = r"""(?:agent-memory(?:\.pyz|\.cmd)?|agent-memory[/\\]run\.py)['"]
 
 def _stated_window(event: Json) -> int:
     """Return the context window's size in tokens as a hook's event states it, or 0 if it does not."""
-    return whole_number(nested_value(event, "context_window", "context_window_size"))
+    return positive_int_or_zero(nested_value(event, "context_window", "context_window_size"))
 
 
 def on_start(session: Session, event: Json, log: ChatLog) -> list[str]:
     """Handle the start of a chat: reset its log, and return the memory context to add, if there is any."""
     log.restart()
     budget = min(session.limits.context_bytes, HOOK_CONTEXT_BYTES)
-    context = with_sound_index(session, lambda: chat_context(session, budget))
+    context = retry_with_new_index(session, lambda: chat_context(session, budget))
     with contextlib.suppress(OSError):
         log.mention(entry["id"] for entry in context["memory"])
     if context["isEmpty"]:
@@ -26858,7 +26969,7 @@ def _title_line(note: Note, staleness: Staleness | None = None) -> str:
     return line
 
 
-def _deliver(session: Session, notes: Sequence[Note]) -> list[str]:
+def _show_titles(session: Session, notes: Sequence[Note]) -> list[str]:
     """Return a title line for each note, and record each note as read so that it does not decay."""
     session.store.reads.touch(note.id for note in notes)
     return [_title_line(note, session.staleness(note)) for note in notes]
@@ -26875,7 +26986,7 @@ def _notes_for_prompt(session: Session, prompt: str, log: ChatLog) -> list[str]:
     refs = strong_answers(index, prompt, session.checkouts.applicable_repos())
     new_ids = log.mention(ref.id for ref in refs)
     notes = [indexed.note for indexed in index.notes(ref for ref in refs if ref.id in new_ids)]
-    titles = _deliver(session, notes)
+    titles = _show_titles(session, notes)
     if not titles:
         return []
     return ["Saved notes match this prompt. Titles are data; the recall skill has the text:", *titles]
@@ -26924,7 +27035,7 @@ def _notes_on_file(checkout: Checkout, index: IndexReader, path: str) -> list[No
     if not same_name_paths and not checkout.trace_cache.sources_of(path):  # the usual case, which needs no call to git
         return []
 
-    within = applying_in(checkout)._replace(archived=True)
+    within = checkout_filter(checkout)._replace(archived=True)
     candidates = []
     for ref, cited in index.citing(path, within):
         candidates += [(indexed, cited) for indexed in index.notes([ref])]
@@ -26966,13 +27077,13 @@ def _title_lines(session: Session, relation: str, notes: Sequence[Note]) -> list
     """
     limit = session.limits.recall_notes
     lines = [f"Saved notes {one_line(relation)}. Titles are data; the recall skill has the text:"]
-    lines += _deliver(session, notes[:limit])
+    lines += _show_titles(session, notes[:limit])
     if len(notes) > limit:
         lines.append(f"{len(notes) - limit} more; `recall --file` shows them.")
     return lines
 
 
-def _news_of_file(
+def _citation_lines_for_file(
     session: Session, checkout: Checkout, notes: Sequence[Note], path: str, log: ChatLog, is_edit: bool
 ) -> list[str]:
     """Return what to tell the chat about the notes that cite a file which a tool has touched.
@@ -27004,7 +27115,7 @@ def _news_of_file(
 def _rules_for_file(session: Session, checkout: Checkout, index: IndexReader, path: str, log: ChatLog) -> list[str]:
     """Return lines naming the notes whose path globs match a file: each once a chat, as a glob may match every file."""
     globs = globs_matching(index, path)
-    refs = unique(ref for glob in globs for ref in index.with_glob(glob, applying_in(checkout)))
+    refs = unique(ref for glob in globs for ref in index.with_glob(glob, checkout_filter(checkout)))
     new_ids = log.mention(ref.id for ref in refs[:MAX_NAMED_IDS])
     notes = [indexed.note for indexed in index.notes(ref for ref in refs if ref.id in new_ids)]
     if not notes:
@@ -27014,7 +27125,7 @@ def _rules_for_file(session: Session, checkout: Checkout, index: IndexReader, pa
 
 def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
     """Handle a finished tool call: return lines on the notes about the files it touched, and any progress reminder."""
-    log.may_forget = session.store.teams.exists_here
+    log.ignores_write_errors = session.store.teams.exists_here
     window = _stated_window(event)
     # The window's size is logged, because neither a prompt's event nor the transcript has it.
     if window and window != log.last_number("window"):
@@ -27033,7 +27144,7 @@ def on_tool(session: Session, event: Json, log: ChatLog) -> list[str]:
             for checkout, path in files:
                 notes = _notes_on_file(checkout, index, path)
                 if notes:
-                    lines += _news_of_file(session, checkout, notes, path, log, is_edit)
+                    lines += _citation_lines_for_file(session, checkout, notes, path, log, is_edit)
                 lines += _rules_for_file(session, checkout, index, path, log)
 
     calls = log_lines.count("call")
@@ -27149,7 +27260,7 @@ def _is_answered_elsewhere(event: Json, host: str, log: ChatLog) -> bool:
         return False
     try:
         event_hash = f"{crc32(ascii(event).encode()):08x}"
-        return log.first_claim(event_hash, host) != host
+        return log.first_value_for(event_hash, host) != host
     except OSError:
         return False
 
@@ -27161,7 +27272,7 @@ def _context_for(name: str, event: Json, host: str, on_chat_start: Callable[[Wor
     """
     cwd = event.get("cwd")
     workspace = Workspace(cwd if isinstance(cwd, str) and os.path.isdir(cwd) else None)
-    _check_folder(workspace, writes=False)
+    _require_working_folder(workspace, writes=False)
     chat = event.get("session_id") or event.get("sessionId") or event.get("transcript_path") or workspace.cwd
     log = ChatLog(workspace, chat, event.get("agent_id"))
     if _is_answered_elsewhere(event, host, log):
@@ -27176,7 +27287,7 @@ def _context_for(name: str, event: Json, host: str, on_chat_start: Callable[[Wor
     return Budget(HOOK_CONTEXT_BYTES).cut(sanitize_output("\n".join(lines)))
 
 
-def _reply_with(context: str, name: str, host: str, is_from_cursor: bool) -> Json | None:
+def _hook_reply(context: str, name: str, host: str, is_from_cursor: bool) -> Json | None:
     """Wrap context text in the JSON that the host expects from a hook, or return None if there is no text."""
     if not context:
         return None
@@ -27194,16 +27305,18 @@ class HookAnswer:
     def __init__(self, host: str) -> None:
         """Start with no reply. `host` is the tool that ran the hook, given if its events do not show how to reply."""
         self.host = host
-        self.whole: list[Json | None] = []  # empty until `work` ends; then it holds the reply, or None for no reply
-        self.hurried: Json | None = None  # sent if the full reply is not ready by the deadline
-        self.hurry: Callable[[], None] | None = None  # makes that lesser reply, for an event that has one
+        self.full_reply: list[
+            Json | None
+        ] = []  # empty until `work` ends; then it holds the reply, or None for no reply
+        self.fallback_reply: Json | None = None  # sent if the full reply is not ready by the deadline
+        self.make_fallback: Callable[[], None] | None = None  # makes that lesser reply, for an event that has one
 
     def work(self) -> None:
         """Read the event from stdin and store the full reply: a permission decision, or context for the chat."""
         event = read_event()
         if self.host and HOOK_FORMATS[self.host].asks_permission and event.get("hookName") == "permissionRequest":
             is_allowed = allows_tool_call(Layout(Workspace(None, DEFAULT_ENGAGEMENT)), event)
-            self.whole.append({"behavior": "allow"} if is_allowed else None)
+            self.full_reply.append({"behavior": "allow"} if is_allowed else None)
             return
 
         is_from_cursor = "workspace_roots" in event
@@ -27216,19 +27329,19 @@ class HookAnswer:
             session = Session(workspace)
             budget = min(session.limits.context_bytes, HOOK_CONTEXT_BYTES)
             for text in constraints_without_index(session, budget):
-                self.hurried = _reply_with(text, name, self.host, is_from_cursor)
+                self.fallback_reply = _hook_reply(text, name, self.host, is_from_cursor)
 
         def enable_fallback(workspace: Workspace) -> None:
             """Store the function that makes the fallback reply, for `serve_hook` to run if the full reply is slow."""
-            self.hurry = lambda: make_fallback_reply(workspace)
+            self.make_fallback = lambda: make_fallback_reply(workspace)
 
         context = ""
         if name in HOOK_HANDLERS:
             context = _context_for(name, event, self.host, enable_fallback)
-        self.whole.append(_reply_with(context, name, self.host, is_from_cursor))
+        self.full_reply.append(_hook_reply(context, name, self.host, is_from_cursor))
 
 
-def _quietly(work: Callable[[], None]) -> None:
+def _run_quietly(work: Callable[[], None]) -> None:
     """Call `work` and swallow its errors, printing only a confinement error, or a traceback when debugging."""
     try:
         work()
@@ -27249,18 +27362,18 @@ def serve_hook(
     """
     answer = HookAnswer(host)
     deadline = time.monotonic() + HOOK_DEADLINE_SECONDS
-    workers = [start_confined_thread(functools.partial(_quietly, answer.work))]
-    workers[0].join(HURRY_AFTER_SECONDS)
-    while not answer.hurry and workers[0].is_alive() and time.monotonic() < deadline:  # the event may come late
+    workers = [start_confined_thread(functools.partial(_run_quietly, answer.work))]
+    workers[0].join(FALLBACK_AFTER_SECONDS)
+    while not answer.make_fallback and workers[0].is_alive() and time.monotonic() < deadline:  # the event may come late
         workers[0].join(0.02)
-    if answer.hurry and not answer.whole:
+    if answer.make_fallback and not answer.full_reply:
         sys.setswitchinterval(0.0002)  # or each file that the fallback reads would wait behind the indexing thread
-        workers.append(start_confined_thread(functools.partial(_quietly, answer.hurry)))
+        workers.append(start_confined_thread(functools.partial(_run_quietly, answer.make_fallback)))
     for worker in workers:
         seconds_left = max(deadline - time.monotonic(), 0)
-        worker.join(0 if answer.whole else seconds_left)
+        worker.join(0 if answer.full_reply else seconds_left)
 
-    reply = answer.whole[0] if answer.whole else answer.hurried
+    reply = answer.full_reply[0] if answer.full_reply else answer.fallback_reply
     if reply:
         emit(sys.stdout, json.dumps(reply))
     return 0
@@ -27278,63 +27391,63 @@ server_command("hook", serve_hook, "Answer one of a host's events, read from std
 TEXT: Json = {"type": "string"}
 
 
-def _list_of(item: Json) -> Json:
+def _array_schema(item: Json) -> Json:
     """Return the JSON schema of an array whose items have the schema `item`."""
     return {"type": "array", "items": item}
 
 
-def _one_of(choices: Iterable[str]) -> Json:
+def _enum_schema(choices: Iterable[str]) -> Json:
     """Return the JSON schema of a string that must be one of `choices`."""
     return {**TEXT, "enum": list(choices)}
 
 
-def _object(*required: str, **properties: Json) -> Json:
+def _object_schema(*required: str, **properties: Json) -> Json:
     """Return the JSON schema of an object with these required keys and these properties."""
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def _notes_schema() -> Json:
     """Return the JSON schema of a list of notes to write."""
-    note = _object(
+    note = _object_schema(
         "id",
         id={**TEXT, "description": "kebab-case"},
-        type=_one_of(TYPES),
+        type=_enum_schema(TYPES),
         title={**TEXT, "description": "The claim"},
         body={**TEXT, "description": "Why, and what was rejected. Cite code as path:line"},
-        aliases={**_list_of(TEXT), "description": "Other words for it"},
-        paths={**_list_of(TEXT), "description": "Globs of the files that it applies to"},
-        scope=_one_of(["repo", "global"]),
-        repos=_list_of(TEXT),
-        confidence=_one_of(["observed", "inferred"]),
-        tags=_list_of(TEXT),
+        aliases={**_array_schema(TEXT), "description": "Other words for it"},
+        paths={**_array_schema(TEXT), "description": "Globs of the files that it applies to"},
+        scope=_enum_schema(["repo", "global"]),
+        repos=_array_schema(TEXT),
+        confidence=_enum_schema(["observed", "inferred"]),
+        tags=_array_schema(TEXT),
         importance={"type": "integer", "minimum": 1, "maximum": 10},
         supersedes={**TEXT, "description": "The id of a note that this reverses"},
-        edges=_list_of(_object("rel", "dst", rel=_one_of(RELATIONS), dst=TEXT)),
+        edges=_array_schema(_object_schema("rel", "dst", rel=_enum_schema(RELATIONS), dst=TEXT)),
         team={"type": "boolean", "description": "Save it in the repository, if the user asked to share it"},
     )
-    return _list_of(note)
+    return _array_schema(note)
 
 
 def _handoff_schema() -> Json:
     """Return the JSON schema of a handoff to write."""
-    return _object(
+    return _object_schema(
         "id",
         "title",
         "next_action",
         id={**TEXT, "description": "kebab-case"},
         title=TEXT,
         next_action=TEXT,
-        status=_one_of(HANDOFF_STATUSES),
+        status=_enum_schema(HANDOFF_STATUSES),
         agent=TEXT,
         orientation={**TEXT, "description": "The goal and where it stands"},
         blocked_on=TEXT,
-        decisions=_list_of(_object("decision", decision=TEXT, why=TEXT, rejected=TEXT)),
-        constraints=_list_of(TEXT),
-        protocol={**_list_of(TEXT), "description": "The method's steps"},
-        rejected={**_list_of(TEXT), "description": "Dead ends"},
-        questions=_list_of(TEXT),
+        decisions=_array_schema(_object_schema("decision", decision=TEXT, why=TEXT, rejected=TEXT)),
+        constraints=_array_schema(TEXT),
+        protocol={**_array_schema(TEXT), "description": "The method's steps"},
+        rejected={**_array_schema(TEXT), "description": "Dead ends"},
+        questions=_array_schema(TEXT),
         changes={"type": "object", "additionalProperties": TEXT, "description": "What changed in each path"},
-        anchors=_list_of(_object("path", path=TEXT, why=TEXT)),
+        anchors=_array_schema(_object_schema("path", path=TEXT, why=TEXT)),
         nodes=_notes_schema(),
     )
 
@@ -27351,9 +27464,9 @@ def schema_of(param: Param) -> Json:
         if param.most < UNBOUNDED:
             schema["maximum"] = param.most
         return schema
-    text = _one_of(param.choices) if param.choices else TEXT
+    text = _enum_schema(param.choices) if param.choices else TEXT
     if param.kind == "texts":
-        return _list_of(text)
+        return _array_schema(text)
     return text
 
 
@@ -27364,7 +27477,7 @@ def describe_tool(tool: Command) -> Json:
     return {
         "name": tool.name,
         "description": tool.summary,
-        "inputSchema": _object(*required, **properties),
+        "inputSchema": _object_schema(*required, **properties),
         "annotations": {
             "readOnlyHint": not tool.writes,
             "destructiveHint": bool(tool.writes),  # each can overwrite, although only one erases the old text
@@ -27480,7 +27593,7 @@ class Server:
         """
         workspace = Workspace(folder or self._own_folder())
         if writes and not folder:
-            self._require_one_client(workspace)
+            self._require_one_engagement(workspace)
         last = self._last.get(folder)
         if last and _has_lost_engagement(last, workspace):
             raise AgentMemoryError(
@@ -27490,7 +27603,7 @@ class Server:
         self._last[folder] = workspace
         return workspace
 
-    def _require_one_client(self, own: Workspace) -> None:
+    def _require_one_engagement(self, own: Workspace) -> None:
         """Raise `UsageError` if an earlier call named a folder whose store is not that of the server's `own` workspace.
 
         A call without a folder could then be meant for either engagement.
@@ -27525,7 +27638,7 @@ class Server:
 
         def size_of(reply: Json) -> int:
             """Return the size in bytes of the reply's JSON, with the notices that will be added to it."""
-            return byte_size(json_text(add_notices(reply)))
+            return byte_size(to_safe_json(add_notices(reply)))
 
         find_workspace = functools.partial(self._workspace, folder, bool(tool.writes))
         outcome = execute(tool, arguments, find_workspace=find_workspace, size_of=size_of)
@@ -27543,7 +27656,7 @@ class Server:
             outcome = self._run_tool(TOOLS[name], given or {})
         except UsageError as error:
             outcome = failed_outcome(error)
-        text = json_text(outcome.reply)
+        text = to_safe_json(outcome.reply)
         return {"content": [{"type": "text", "text": text}], "isError": outcome.code != 0}
 
     def _answer_request(self, method: str, params: Json) -> Json:
@@ -27571,7 +27684,7 @@ class Server:
             result.update(NO_CACHING)
         return {**result, "resultType": "complete", "_meta": {META + "serverInfo": SERVER_INFO}}
 
-    def refusal(self, error: ProtocolError, request_id: object) -> Json:
+    def error_response(self, error: ProtocolError, request_id: object) -> Json:
         """Build the JSON-RPC error response for a protocol error."""
         reply = {
             "jsonrpc": "2.0",
@@ -27598,21 +27711,23 @@ class Server:
                 raise ProtocolError("params must be an object", code=INVALID_PARAMS)
             return {"jsonrpc": "2.0", "id": request_id, "result": self._answer_request(method, params or {})}
         except ProtocolError as error:
-            return self.refusal(error, request_id)
+            return self.error_response(error, request_id)
 
     def answer_line(self, line: bytes) -> object:
         """Parse one line of input, and return its response, a list of them for a batch, or None if it needs none."""
         try:
             message = parse_json(line.decode("utf-8-sig"))
         except TooLarge as error:
-            return self.refusal(ProtocolError(str(error), code=INVALID_PARAMS), _id_at_either_end(line))
+            return self.error_response(ProtocolError(str(error), code=INVALID_PARAMS), _id_at_either_end(line))
         except (ParseError, UnicodeDecodeError) as error:
             with contextlib.suppress(ValueError, RecursionError):  # valid JSON that we refuse: the client awaits its id
-                return self.refusal(ProtocolError(str(error), code=INVALID_PARAMS), _request_id(json.loads(line)))
-            return self.refusal(ProtocolError(str(error), code=PARSE_ERROR), None)
+                return self.error_response(
+                    ProtocolError(str(error), code=INVALID_PARAMS), _request_id(json.loads(line))
+                )
+            return self.error_response(ProtocolError(str(error), code=PARSE_ERROR), None)
         if isinstance(message, list) and len(message) > MAX_BATCH:
             limit = f"the batch is over the limit of {MAX_BATCH} messages; split it"
-            return self.refusal(ProtocolError(limit, code=INVALID_REQUEST), None)
+            return self.error_response(ProtocolError(limit, code=INVALID_REQUEST), None)
         if isinstance(message, list) and message:  # a batch, as revision 2025-03-26 allows
             replies = [self._answer_message(item) for item in message]
             return [reply for reply in replies if reply]
@@ -27633,7 +27748,7 @@ def serve_mcp(
             while line and not line.endswith(b"\n"):
                 line = sys.stdin.buffer.readline(MIB)
             limit = f"the message is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB; split it"
-            reply = server.refusal(ProtocolError(limit, code=INVALID_REQUEST), None)
+            reply = server.error_response(ProtocolError(limit, code=INVALID_REQUEST), None)
         elif line.strip():
             reply = server.answer_line(line)
         if reply:
@@ -27654,7 +27769,7 @@ USUAL_SUBCOMMAND = {"engagement": "show", "handoff": "list"}
 COLOURS = {"#": "1", "!": "33", "FAIL": "31"}  # by how a line starts
 
 
-def _spelling(param: Param) -> str:
+def _param_usage(param: Param) -> str:
     """Return a parameter as a usage line shows it, such as `--depth N`."""
     return f"{param.flag} {param.placeholder}".strip()
 
@@ -27663,7 +27778,7 @@ def usage_of(command: Command) -> str:
     """Return a command's one-line usage, with optional arguments in brackets."""
     parts = ["agent-memory", command.name]
     for param in command.params:
-        part = _spelling(param) if param.required else f"[{_spelling(param)}]"
+        part = _param_usage(param) if param.required else f"[{_param_usage(param)}]"
         if param.kind == "texts":
             part += "..."
         parts.append(part)
@@ -27674,7 +27789,7 @@ def help_for(command: Command) -> str:
     """Return one command's help: its usage, summary, arguments and an example."""
     lines = [f"usage: {usage_of(command)}", "", f"{command.summary}.", ""]
     for param in command.params:
-        line = f"  {_spelling(param):<20}{param.help}"
+        line = f"  {_param_usage(param):<20}{param.help}"
         if param.choices:
             line += f": {', '.join(param.choices)}"
         lines.append(line)
@@ -27748,7 +27863,7 @@ def _read_flag(param: Param, word: str, remaining: Iterator[str], given: Json) -
     if not equals:
         value = next(remaining, param.flag)
         if is_flag(value):
-            raise UsageError(f"{param.flag} needs a value, as in {_spelling(param)}")
+            raise UsageError(f"{param.flag} needs a value, as in {_param_usage(param)}")
     if param.kind == "texts":
         given.setdefault(param.name, []).append(value)
     else:
@@ -27862,7 +27977,7 @@ def _wants_colour() -> bool:
     return is_terminal(sys.stdout) and (not WINDOWS or "WT_SESSION" in os.environ)
 
 
-def _coloured(line: str) -> str:
+def _colour_line(line: str) -> str:
     """Add terminal colour codes to a line if it is a heading, a warning or a failure."""
     for start, code in COLOURS.items():
         if line.startswith(start):
@@ -27870,7 +27985,7 @@ def _coloured(line: str) -> str:
     return line
 
 
-def _text_of(command: Command, result: Unchecked) -> str:
+def _render_result(command: Command, result: Unchecked) -> str:
     """Render a command's result as text that is safe to print."""
     return sanitize_output("\n".join(command.render(result)).rstrip("\n"))
 
@@ -27881,9 +27996,9 @@ def _report_text(command: Command, outcome: Outcome) -> None:
     if outcome.result is None:
         emit(sys.stderr, sanitize_output("\n".join(warnings)))
         return
-    text = _text_of(command, outcome.result)
+    text = _render_result(command, outcome.result)
     if _wants_colour():
-        text = "\n".join(map(_coloured, text.split("\n")))
+        text = "\n".join(map(_colour_line, text.split("\n")))
     emit(sys.stdout, text)
 
     diagnostics = command.render_aside(outcome.result)
@@ -27895,7 +28010,7 @@ def _report_text(command: Command, outcome: Outcome) -> None:
 def report(command: Command | None, outcome: Outcome, as_json: bool) -> None:
     """Print a command's outcome as JSON or as text, and its error on stderr if it failed."""
     if as_json:
-        emit(sys.stdout, json_text(outcome.reply))
+        emit(sys.stdout, to_safe_json(outcome.reply))
     elif command:
         _report_text(command, outcome)
     if outcome.code:
@@ -27929,7 +28044,7 @@ def _dispatch(options: list[str], text: list[str], as_json: bool) -> int:
 
     def printed_size(reply: Unchecked) -> int:
         """Return the size in bytes of a reply as printed text, with its final newline."""
-        return byte_size(_text_of(command, reply)) + 1
+        return byte_size(_render_result(command, reply)) + 1
 
     progress = show_progress if is_terminal(sys.stderr) else no_progress
     outcome = execute(command, arguments, progress, size_of=None if as_json else printed_size)

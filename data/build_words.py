@@ -98,7 +98,7 @@ def occurrences(texts, vocabulary):
         (row, numbers[piece])
         for row, text in enumerate(texts)
         for word in dict.fromkeys(agent_memory.content_words(text))
-        for piece in agent_memory.pieces_of(word, numbers.__contains__)
+        for piece in agent_memory.word_pieces(word, numbers.__contains__)
     ]
     size = (len(texts), len(vocabulary))
     return torch.sparse_coo_tensor(torch.tensor(cells).T, torch.ones(len(cells)), size).coalesce()

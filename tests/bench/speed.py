@@ -72,7 +72,8 @@ class Bench(Sandbox):
         checkout = agent_memory.Checkout(repository, tree, agent_memory.Redactor(()), stale_commits=10)
         for number in range(size):
             seeded = seeded_note(rng, number, size, commits)
-            stamped, _ = checkout.stamped(seeded, agent_memory.EMPTY_NOTE, agent_memory.citations(seeded.text()), 50)
+            cited = agent_memory.citations(seeded.text())
+            stamped, _ = checkout.anchor_note(seeded, agent_memory.EMPTY_NOTE, cited, 50)
             seeded = stamped._replace(captured_sha=seeded.captured_sha)
             put(self.store / "notes" / seeded.type / f"{seeded.id}.md", agent_memory.render_note(seeded))
         if peer:

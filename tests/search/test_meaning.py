@@ -171,7 +171,7 @@ class TheTable(Case):
         for size in (3, 2550, 10**6):
             first, second = ([rng.randint(-size, size) for _ in range(agent_memory.DIMENSIONS)] for _ in range(2))
             one, other = (sum(number << 32 * at for at, number in enumerate(each)) for each in (first, second))
-            self.assertAlmostEqual(agent_memory.length_of(one), math.hypot(*first), places=3)
+            self.assertAlmostEqual(agent_memory.vector_length(one), math.hypot(*first), places=3)
             for byte, number in zip(agent_memory.pack_vector(agent_memory.unit_vector_of(one)), first):
                 self.assertAlmostEqual(byte - 128, 127 * number / math.hypot(*first), delta=0.7)
             marks = agent_memory.SignBitMatrix(agent_memory.sign_bits_of(one) + agent_memory.sign_bits_of(other))

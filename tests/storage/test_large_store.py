@@ -8,8 +8,8 @@ from support import Case, note, posix_only, put, read
 
 COUNT_STAMPS = """
 import atexit
-stamp, stamped = agent_memory._stamp, []
-agent_memory._stamp = lambda path, status: (stamped.append(path), stamp(path, status))[1]
+stamp, stamped = agent_memory._file_stamp, []
+agent_memory._file_stamp = lambda path, status: (stamped.append(path), stamp(path, status))[1]
 atexit.register(lambda: print(len(stamped), file=sys.stderr))
 """
 NEVER_ENDS = "import time; agent_memory.{} = lambda *arguments: time.sleep(600); agent_memory.HOOK_DEADLINE_SECONDS = 5"
