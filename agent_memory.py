@@ -104,6 +104,18 @@ These are the module's parts and their sections. Each section uses only names fr
         MCP                    The Model Context Protocol
         CLI                    The command line, and `main`
 
+These words have one meaning throughout:
+
+    anchor      A fingerprint of the code that a note cites, by which a change to that code is noticed
+    baseline    The files as they were at the last sync, which is the common base of a merge
+    digest      A summary of the notes, which is the description of the recall skill and so is in every chat
+    engagement  A customer whose notes are kept in a store of their own
+    handoff     The working state that one chat saves for another. A checkpoint and a progress note are shorter kinds
+    host        An AI tool, such as Claude Code or Codex
+    index       The SQLite cache of the notes
+    root        A folder of notes: the store's own, one linked into it, or a repository's team folder
+    tombstone   A hash that `forget` leaves, so that sync can erase the same text on other machines
+
 Start-up time is most of a call's cost, so modules that few commands need are imported where they
 are used and patterns are compiled on first use.
 """
@@ -202,10 +214,12 @@ LINK_EVENTS = ("os.symlink", "_winapi.CreateJunction")
 
 
 def absolute_path(path: str) -> str:
+    """Return a path in full, with a leading ~ expanded."""
     return os.path.abspath(os.path.expanduser(path))
 
 
 def home_folder() -> str:
+    """Return the user's home folder, or a path that cannot be written if there is none."""
     has_home = os.path.isabs(os.path.expanduser("~"))  # else it would mean a folder named ~ in the project
     return absolute_path("~" if has_home else os.devnull)
 
@@ -313,6 +327,7 @@ class Confinement:
             raise self.error(f"write {full}")
 
     def error(self, action: str) -> ConfinementError:
+        """Make the error for an action that the command may not take."""
         return ConfinementError(
             f"stopped, because `{self.command}` may not {action}. That was not done, and what was saved before is "
             "intact. This is a fault in agent-memory; report it, with the output under AGENT_MEMORY_DEBUG=1"
@@ -4308,6 +4323,7 @@ def _as_anchor(item: object) -> Anchor:
 
 
 def as_anchors(value: object) -> tuple[Anchor, ...]:
+    """Read a list of anchors from JSON or YAML."""
     return tuple(map(_as_anchor, as_list(value)))
 
 
@@ -4361,6 +4377,7 @@ NOT_SHARED = 32  # in no team file: it belongs to one machine, or changes with e
 
 
 def keep_first(first: T, second: T) -> T:
+    """Merge two values of a field by keeping the first."""
     return first
 
 
@@ -5359,6 +5376,7 @@ def git_settings_in_environment() -> dict[str, str]:
 
 
 def run_git(folder: str, *arguments: str, stdin: bytes = b"") -> GitResult:
+    """Run git in a project, only to read it, and return the result."""
     return GitResult(*start_git(folder, arguments, stdin))
 
 
@@ -8885,6 +8903,7 @@ class ReadLog:
 
 
 def _machine_name() -> str:
+    """Return this computer's name."""
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "")
     return os.uname().nodename
@@ -9706,6 +9725,7 @@ class IndexReader:
         return self._query_refs(f"{sql} AND {where.sql} ORDER BY type_order, number", [glob, *where.values])
 
     def has_notes_of(self, repo: RepoRef) -> bool:
+        """Say whether any note, active or archived, belongs to this repository."""
         owned = _owned_by(repo)
         return bool(self._run(f"SELECT 1 FROM note WHERE {owned.sql} LIMIT 1", owned.values).fetchone())
 
@@ -9780,6 +9800,7 @@ class IndexReader:
         return self._checked_summaries(rows)
 
     def summary(self, ref: NoteRef) -> NoteSummary:
+        """Return what the index knows of one note without reading its text."""
         sql = f"SELECT {self._summary_columns}, 0 FROM note WHERE root = ? AND id = ?"
         return self._checked_summaries(self._run(sql, ref))[0]
 
@@ -12823,14 +12844,14 @@ if TYPE_CHECKING:
         ok: bool
         error: str
 
-    class RootData(TypedDict):
+    class NoteEntry(TypedDict):
         """Which kind of folder a note comes from. Every entry of a reply that names a note has these keys."""
 
         root: str  # personal or team
         asLastSeen: NotRequired[bool]  # for a team note of another repository
         codeChanged: NotRequired[bool]  # on a note that is only named
 
-    class Brief(RootData):
+    class Brief(NoteEntry):
         """The least that a reply says of a note."""
 
         id: str
@@ -12945,14 +12966,14 @@ NODE_EXTRAS = (
 ).split()
 
 
-def root_data(note: Note | NoteSummary) -> RootData:
+def note_entry_of(note: Note | NoteSummary) -> NoteEntry:
     """Return the keys of a reply that say whether a note is personal or a team's, and if it is only as last seen."""
     if note.as_last_seen:
         return {"root": note.kind.label, "asLastSeen": True}
     return {"root": note.kind.label}
 
 
-def root_labels(entry: RootData) -> list[str]:
+def root_labels(entry: NoteEntry) -> list[str]:
     """Return the label of a note's root, such as "team", in a list. The list is empty for a personal note."""
     if entry["root"] == PERSONAL:
         return []
@@ -12961,7 +12982,7 @@ def root_labels(entry: RootData) -> list[str]:
     return [entry["root"]]
 
 
-def with_root_label(name: str, entry: RootData) -> str:
+def with_root_label(name: str, entry: NoteEntry) -> str:
     """Add a label such as "(team)" after `name`, unless the note is personal."""
     labels = root_labels(entry)
     if not labels:
@@ -12969,7 +12990,7 @@ def with_root_label(name: str, entry: RootData) -> str:
     return f"{name} ({labels[0]})"
 
 
-def with_code_warning(line: str, entry: RootData) -> str:
+def with_code_warning(line: str, entry: NoteEntry) -> str:
     """Add a warning to the end of `line` if the code that the note cites has changed."""
     if entry.get("codeChanged"):
         return f"{line} {CODE_CHANGED}"
@@ -12990,7 +13011,7 @@ def find_changed_code(session: Session, refs: Sequence[NoteRef]) -> set[NoteRef]
     return changed
 
 
-def mark_changed_code(session: Session, refs: Sequence[NoteRef], entries: Iterable[RootData]) -> None:
+def mark_changed_code(session: Session, refs: Sequence[NoteRef], entries: Iterable[NoteEntry]) -> None:
     """Set `codeChanged` on each entry of a reply whose note's cited code has changed. `refs` are in the same order."""
     changed = find_changed_code(session, refs)
     for ref, entry in zip(refs, entries):
@@ -13000,7 +13021,7 @@ def mark_changed_code(session: Session, refs: Sequence[NoteRef], entries: Iterab
 
 def brief_of(note: Note | NoteSummary) -> Brief:
     """Return a note's id, type, title and root, for a reply."""
-    return {"id": note.id, "type": note.type, "title": note.title, **root_data(note)}
+    return {"id": note.id, "type": note.type, "title": note.title, **note_entry_of(note)}
 
 
 def facts_of(note: Note) -> Facts:
@@ -13222,7 +13243,7 @@ WHOLE_NOTE_MARGIN = 2000  # for what a reply holds beside its one note
 
 if TYPE_CHECKING:
 
-    class Constraint(RootData):
+    class Constraint(NoteEntry):
         """A constraint note that a reply names by its title alone."""
 
         id: str
@@ -13921,10 +13942,12 @@ def compact(session: Session, dry_run: bool = DRY_RUN, may_decay: bool = True) -
 
 
 def render_index(reply: IndexReply) -> list[str]:
+    """Return the text output of `index`: how many notes were indexed."""
     return [f"{plural(reply['indexed'], 'note')} indexed"]
 
 
 def render_compact(reply: CompactReply) -> list[str]:
+    """Return the text output of `compact`: the notes that it archived, a count and the digest."""
     lines = [
         *archived_note_lines(reply["superseded"], reply["merged"], reply["decayed"]),
         *render_index(reply),
@@ -13965,7 +13988,7 @@ if TYPE_CHECKING:
     # Makes the note to save from a record's patch and the stored note with that id, if there is one.
     NoteBuilder = Callable[[Patch, StoredNote | None], Note]
 
-    class Written(RootData):
+    class Written(NoteEntry):
         """What a reply says of one record that was saved."""
 
         id: str
@@ -14590,6 +14613,7 @@ def _compact_after_write(session: Session, reply: WriteReply) -> None:
 
 
 def render_write(reply: WriteReply) -> list[str]:
+    """Return the text output of `write`: a line for each note saved, refused or archived."""
     moves = archived_note_lines(reply["superseded"], reply["merged"], reply["decayed"])
     return batch_lines(reply["written"], reply["failed"]) + moves
 
@@ -14920,6 +14944,7 @@ def share_notes(session: Session, ids: list[str] = param("IDS", "The notes' ids"
 
 
 def render_share(reply: ShareReply) -> list[str]:
+    """Return the text output of `share`: the notes that were moved, and the files to commit."""
     if not reply["shared"]:
         return []
     lines = []
@@ -14991,6 +15016,7 @@ def note_history(session: Session, id: str = ID) -> HistoryReply:
 
 
 def render_history(reply: HistoryReply) -> list[str]:
+    """Return the text output of `history`: a numbered line for each earlier version."""
     file = reply["teamFile"]
     in_git = []
     if file:
@@ -15093,6 +15119,7 @@ def restore_note(
 
 
 def render_restore(reply: RestoreReply) -> list[str]:
+    """Return the text output of `restore`: the restored note, and those that it supersedes."""
     return [f"restored {reply['id']}", *archived_note_lines(reply["superseded"])]
 
 
@@ -15118,6 +15145,7 @@ def archive_notes(session: Session, id: list[str] = param("ID", "The notes' ids"
 
 
 def render_archive(reply: ArchiveReply) -> list[str]:
+    """Return the text output of `archive`: each archived note, and how to bring it back."""
     return [f"archived {note_id}; `restore {note_id}` brings it back" for note_id in reply["ids"]]
 
 
@@ -15176,6 +15204,7 @@ def show_engagement(session: Session) -> EngagementReply:
 
 
 def render_engagement(reply: EngagementReply) -> list[str]:
+    """Return the text output of `engagement show` and `use`: the engagement, what chose it, and its store."""
     return [f"engagement: {reply['engagement']} (from {reply['source']})", f"store: {reply['store']}"]
 
 
@@ -15196,6 +15225,7 @@ def list_engagements(session: Session) -> EngagementsReply:
 
 
 def render_engagements(reply: EngagementsReply) -> list[str]:
+    """Return the text output of `engagement list`: each store with its number of notes."""
     lines = []
     for row in reply["engagements"]:
         marker = "*" if row["active"] else " "
@@ -15289,6 +15319,7 @@ def _kept_target_lines(remains: Sequence[str]) -> list[str]:
 
 
 def render_purge(reply: PurgeReply) -> list[str]:
+    """Return the text output of `engagement purge`: the deleted folder, and what remains behind links."""
     return [f"deleted {reply['removed']}", *_kept_target_lines(reply["remains"])]
 
 
@@ -15308,7 +15339,7 @@ command(
 # ==================================================================================================
 
 HANDOFF_STATUSES = ("active", "blocked", "done")
-INDEX_HEADER = ["| id | title | status | repos | updated |", "| --- | --- | --- | --- | --- |"]
+HANDOFF_TABLE_HEADER = ["| id | title | status | repos | updated |", "| --- | --- | --- | --- | --- |"]
 MAX_LISTED_CHANGES = 200
 MAX_KEYS = 100
 # In a bullet point given as an object, the value of one of these keys comes first and needs no label.
@@ -15668,7 +15699,7 @@ class HandoffFolder:
             self._keep_previous(handoff_id, credentials)
         make_folder(self.folder, is_private=True)
         write_atomically(path, text.encode("utf-8", "replace"))
-        self.update_index([handoff_id])
+        self.update_table([handoff_id])
 
     def close(self, handoff_id: str) -> None:
         """Set a handoff's status to done and renew its `updated`, in its file and index.md. The rest is untouched."""
@@ -15678,7 +15709,7 @@ class HandoffFolder:
             replace_content(path, with_entries(decode_raw(read_bytes(path)), entries).to_bytes())
         except ParseError as error:
             raise AgentMemoryError(f"{path}: {error}") from None
-        self.update_index([handoff_id])
+        self.update_table([handoff_id])
 
     def _keep_previous(self, handoff_id: str, credentials: Redactor) -> None:
         """Copy a handoff's file to ID.prev.md, after saving the old ID.prev.md in history. Both are scrubbed."""
@@ -15690,18 +15721,18 @@ class HandoffFolder:
             write_atomically(os.path.join(self.history_folder, handoff_id, name), older)
         write_atomically(previous, credentials.file(read_bytes(self.file(handoff_id)), {}))
 
-    def update_index(self, written: Iterable[str]) -> None:
+    def update_table(self, written: Iterable[str]) -> None:
         """Rewrite the rows of index.md for the `written` ids, and add any that are missing. Other text stays."""
         path = os.path.join(self.folder, "index.md")
-        file = RawText("")  # A missing or damaged index is made anew.
+        file = RawText("")  # A missing or damaged index.md is made anew.
         if read_text(path):
             file = decode_raw(read_bytes(path))
         lines = [line.rstrip("\r\n") for line in file.lines()] or ["# Handoffs"]
         if not any(map(_is_table_row, lines)):
-            lines += ["", *INDEX_HEADER]
+            lines += ["", *HANDOFF_TABLE_HEADER]
 
         table = [number for number, line in enumerate(lines) if _is_table_row(line)]
-        rows = {_row_id(lines[number]): number for number in table[len(INDEX_HEADER) :]}
+        rows = {_row_id(lines[number]): number for number in table[len(HANDOFF_TABLE_HEADER) :]}
         for handoff_id in rows.keys() & written:
             lines[rows[handoff_id]] = _handoff_row(self.read(handoff_id))
 
@@ -15813,6 +15844,7 @@ def write_handoff(session: Session, from_json: object = FROM_JSON) -> HandoffRep
 
 
 def render_handoff(reply: HandoffReply) -> list[str]:
+    """Return the text output of `handoff write`: the saved file, and the lines to paste into another chat."""
     return [
         f"{'created' if reply['created'] else 'updated'} {reply['path']}",
         *redacted_lines(reply["redacted"]),
@@ -15864,6 +15896,7 @@ def list_handoffs(
 
 
 def render_handoff_list(reply: HandoffListReply) -> list[str]:
+    """Return the text output of `handoff list`: each handoff with its status and next action."""
     lines = []
     for handoff in reply["threads"]:
         facts = " · ".join([handoff["status"], *_repo_names(handoff), day_of(handoff["updated"])])
@@ -15908,6 +15941,7 @@ def show_handoff(session: Session, id: str | None = HANDOFF_ID) -> WholeHandoff:
 
 
 def render_whole_handoff(reply: WholeHandoff) -> list[str]:
+    """Return the text output of `handoff show`: the handoff's text, below a notice that it is data."""
     return [HANDOFF_NOTICE, reply["text"]]
 
 
@@ -16251,6 +16285,7 @@ def write_checkpoint(session: Session, from_json: object = FROM_JSON) -> Checkpo
 
 
 def render_checkpoint(reply: CheckpointReply) -> list[str]:
+    """Return the text output of `checkpoint`: the saved file, and what was redacted."""
     return [f"saved {reply['path']}", *redacted_lines(reply["redacted"])]
 
 
@@ -16344,6 +16379,7 @@ def write_progress(
 
 
 def render_progress(reply: ProgressReply) -> list[str]:
+    """Return the text output of `progress`: the file that was saved or deleted."""
     if not reply["done"]:
         return render_checkpoint(reply)
     if reply["existed"]:
@@ -16850,6 +16886,7 @@ def convolife(
 
 
 def render_convolife(reply: ConvolifeReply) -> list[str]:
+    """Return the text output of `convolife`: how full the context window is, and what to do."""
     if reply["used"] is None:
         return [reply["advice"]]
     figures = f"{reply['percent']:g}% full: {reply['used']:,} of {reply['window']:,} tokens, {reply['left']:,} left"
@@ -17331,11 +17368,11 @@ PAGE_LABELS = ("name", "description", "metadata", "type", "permalink")
 TITLE_LENGTH = 110  # the most characters in a title that is made from a description
 # A link is a whole line, such as `- depends_on [[Other note]]`. basic-memory lets a remark in brackets follow.
 PAGE_LINK = r""" *[-*] +"?([A-Za-z_ -]{1,20}?)"?:? +\[\[([^\]|#\n]{1,200})[^\]\n]*\]\]\.?(?: *\(.*\))?\s*"""
-INDEX_LINE = r"\s*(?:[-*+]|\d+\.)? *\[([^\]]*)\]\((?:\./)?([^()]+)\)[\s:—–-]*(.*)"
+MEMORY_LIST_LINE = r"\s*(?:[-*+]|\d+\.)? *\[([^\]]*)\]\((?:\./)?([^()]+)\)[\s:—–-]*(.*)"
 
 
 class Page(NamedTuple):
-    """A Markdown file to import. `name` is its path within the import, and `remark` what an index page says of it."""
+    """A Markdown file to import. `name` is its path within the import, and `remark` what MEMORY.md says of it."""
 
     file: str
     name: str
@@ -17431,7 +17468,7 @@ def pages_at(source: Source, path: str) -> list[Page]:
 def read_pages(source: Source, pages: Sequence[Page]) -> list[Page]:
     """Return the pages with their text read from disk. Those that cannot be read are reported, and left out.
 
-    What a MEMORY.md index says of another page is moved to that page.
+    What MEMORY.md says of another page is moved to that page.
     """
     read = []
     for page in source.batch.iterate_records(pages, "Reading"):
@@ -17443,11 +17480,11 @@ def read_pages(source: Source, pages: Sequence[Page]) -> list[Page]:
                 source.warnings.append(f"{page.name} {NOT_UTF8}")
         except (OSError, ParseError) as error:
             source.batch.fail(page.name, [error_cause(error)])
-    return _without_index_lines(read)
+    return _without_memory_list_lines(read)
 
 
 def _with_remark(page: Page, label: str, summary: str) -> Page:
-    """Return the page with an index line's link label and summary added to its remark, unless it says them already."""
+    """Return the page with the label and summary of its line in MEMORY.md as its remark, unless it says them."""
     parts = []
     if set(content_words(label)).difference(words_of(f"{page.name} {page.text}")):
         parts.append(label)
@@ -17456,7 +17493,7 @@ def _with_remark(page: Page, label: str, summary: str) -> Page:
     return page._replace(remark=f"{page.remark}\n{': '.join(parts)}".strip())
 
 
-def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
+def _without_memory_list_lines(pages: Sequence[Page]) -> list[Page]:
     """Return the pages, with each line of a MEMORY.md that links to another page moved to that page's remark.
 
     MEMORY.md lists the pages beside it, among facts of its own, which stay.
@@ -17468,7 +17505,7 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
         index_file = os.path.normpath(index.file)
         kept = []
         for line in by_file[index_file].text.split("\n"):
-            link = regex(INDEX_LINE).fullmatch(line)
+            link = regex(MEMORY_LIST_LINE).fullmatch(line)
             if link:
                 target = os.path.normpath(os.path.join(os.path.dirname(index.file), link[2].replace("%20", " ")))
                 listed = by_file.get(target)
@@ -17476,7 +17513,7 @@ def _without_index_lines(pages: Sequence[Page]) -> list[Page]:
                     by_file[target] = _with_remark(listed, link[1], link[3].strip())
                     continue
             kept.append(line)
-        # Start from the entry in `by_file`, since another index may have added a remark to it.
+        # Start from the entry in `by_file`, since another MEMORY.md may have added a remark to it.
         by_file[index_file] = by_file[index_file]._replace(text="\n".join(kept))
     return list(by_file.values())
 
@@ -17514,7 +17551,7 @@ def skip_if_blank(source: Source, page: Page) -> bool:
     return True
 
 
-class Labels(NamedTuple):
+class PageMetadata(NamedTuple):
     """What other tools say of a page in its frontmatter. `sort` is their word for its type."""
 
     name: str = ""
@@ -17524,7 +17561,7 @@ class Labels(NamedTuple):
     globs: tuple[str, ...] = ()
 
 
-def labels_of(source: Source, document: Document) -> Labels:
+def page_metadata_of(source: Source, document: Document) -> PageMetadata:
     """Read the name, description, type, permalink and globs that other tools put in a page's frontmatter."""
     given = source.redact.data(dict(document.values(PAGE_LABELS)))
     globs = [globs_in(entry, Diagnostics(())) for entry in document.entries if holds_globs(entry)]
@@ -17537,7 +17574,7 @@ def labels_of(source: Source, document: Document) -> Labels:
     )
     name, foreign_type, permalink = (reader.optional(key, as_line) or "" for key in ("name", "sort", "permalink"))
     description = reader.optional("description", as_prose) or ""
-    return Labels(name, description, foreign_type.lower(), permalink, reader.optional("globs", as_globs) or ())
+    return PageMetadata(name, description, foreign_type.lower(), permalink, reader.optional("globs", as_globs) or ())
 
 
 def opening_heading(lines: Sequence[str]) -> Heading | None:
@@ -17556,7 +17593,7 @@ def _name_from_file(page: Page) -> str:
     return one_line(regex("[-_]").sub(" ", file_stem(page.name).removesuffix(".instructions")))
 
 
-def page_title(source: Source, page: Page, labels: Labels, heading: Heading | None, place: str) -> str:
+def page_title(source: Source, page: Page, labels: PageMetadata, heading: Heading | None, place: str) -> str:
     """Choose a page's title from its frontmatter name, heading and description, or else make one from its file name.
 
     A name that other pages have too is passed over. `place` is the folder or repository that the page is for.
@@ -17590,7 +17627,7 @@ def _title_candidates(source: Source, page: Page) -> set[str]:
     """Return the titles that `page_title` may choose from for a page, or none if the page cannot be parsed."""
     with contextlib.suppress(ParseError):
         document = split_document(page.text)
-        labels = labels_of(source, document)
+        labels = page_metadata_of(source, document)
         heading = opening_heading(document.body.split("\n"))
         heading_text = source.redact(plain_text(heading.text)) if heading else ""
         return {heading_text, labels.name, shorten(labels.description, TITLE_LENGTH), _name_from_file(page)}
@@ -17610,8 +17647,8 @@ def with_common_names(source: Source, pages: Sequence[Page]) -> list[Page]:
     return [page._replace(common_names=common) for page in pages]
 
 
-def body_with_introduction(page: Page, labels: Labels, body: str) -> str:
-    """Return `body` with the index's remark on the page and the frontmatter's description put before it."""
+def body_with_introduction(page: Page, labels: PageMetadata, body: str) -> str:
+    """Return `body` with what MEMORY.md says of the page, and its frontmatter's description, put before it."""
     return "\n\n".join(unique(filter(None, [page.remark, labels.description, body])))
 
 
@@ -17637,7 +17674,7 @@ def record_from_page(source: Source, page: Page) -> PageRecord:
         raise parsed.unsupported[0]
     source.warnings += [source.redact(f"{page.name}: {fault}") for fault in parsed.faults.values()]
 
-    labels = labels_of(source, document)
+    labels = page_metadata_of(source, document)
     note = mask_note(parsed, path, source.redact, counts)
     if labels.sort not in ("", "note", note.type):
         note_type = labels.sort if labels.sort in TYPES else FOREIGN_TYPES.get(labels.sort, note.type)
@@ -17702,7 +17739,7 @@ STATUS_WORDS = (
     r"(?:\W*status\b)?[\W\d_]*((?:(?!(?:by|on(?! hold)|since|see|as|at|with|and)\b)"
     r"[^\W\d_]+(?:[ -](?=[^\W\d_])|\b)){0,3})"
 )
-INDEX_NAMES = ("readme", "index", "_index", "toc", "summary")
+CONTENTS_PAGE_NAMES = ("readme", "index", "_index", "toc", "summary")
 SUPERSESSION = (
     r"(?i)(?<!part )(?<!partly )(?<!partially )(?<!not )(?<!never )(?<!be )super[sc]ede(?:(d)[ _-]by|s)\b(.*)"
 )
@@ -17716,7 +17753,7 @@ def adr_folder_and_name(page: Page) -> tuple[str, str]:
     Some projects give each ADR a folder with a README or index page. Then that folder's name is the ADR's name.
     """
     folder, name = os.path.split(page.file)
-    if file_stem(name).lower() in INDEX_NAMES and regex(ADR_NUMBER).match(os.path.basename(folder)):
+    if file_stem(name).lower() in CONTENTS_PAGE_NAMES and regex(ADR_NUMBER).match(os.path.basename(folder)):
         return os.path.split(folder)
     return folder, file_stem(name)
 
@@ -17825,7 +17862,7 @@ def status_in(lines: Sequence[str]) -> str:
 
 
 def why_no_decision(page: Page, title: str, document: Document) -> str | None:
-    """Return why a page in an ADR folder is not a decision (a template or an index, say), or None if it is one."""
+    """Return why a page in an ADR folder is not a decision (a template or a list, say), or None if it is one."""
     stem = adr_folder_and_name(page)[1]
     if (
         regex(TEMPLATE_NAME).fullmatch(stem)
@@ -17833,7 +17870,7 @@ def why_no_decision(page: Page, title: str, document: Document) -> str | None:
         or "/templates/" in f"/{page.name}"
     ):
         return "it is a template"
-    if stem.lower() in INDEX_NAMES:
+    if stem.lower() in CONTENTS_PAGE_NAMES:
         return "it lists the decisions, and is none"
     if status_lines(document) or regex(r"(?im)^#+ .*\bdecision").search(document.body):
         return None
@@ -17973,7 +18010,7 @@ class SectionedPage:
         checkout = source.checkout
         self._path = path_in(checkout.tree.root, page.file) if repo == checkout.ref else None
         self._document = _parse_page(page)
-        self._labels = labels_of(source, self._document)
+        self._labels = page_metadata_of(source, self._document)
         self._lines = self._document.body.split("\n")
         self._folder = source.redact(_folder_applied_to(page, self._path))
         heading, self._sections = _sections(page, self._lines)
@@ -17984,7 +18021,7 @@ class SectionedPage:
         title = stated_title or page_title(source, page, self._labels, heading, place)
         if len(title) > PAGE_NAME_LENGTH and len(self._sections) > 1 and not (heading or stated_title):
             # The title is a description, which cut short would say less than the file's name.
-            title = page_title(source, page, Labels(), None, place)
+            title = page_title(source, page, PageMetadata(), None, place)
         if self._folder not in title:
             title = f"{shorten(title, PAGE_NAME_LENGTH)} ({self._folder})"
         self._title = title
@@ -18675,6 +18712,7 @@ def import_notes(
 
 
 def render_import(reply: ImportReply) -> list[str]:
+    """Return the text output of `import`: what was saved, archived and skipped, and the counts."""
     counts = f"{plural(reply['imported'], 'note')}; {reply['unchanged']} unchanged, {len(reply['failed'])} failed"
     lines = archived_note_lines(reply["superseded"])
     lines += [f"archived {note_id}: its source is gone" for note_id in reply["archived"]]
@@ -20075,6 +20113,7 @@ def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
 
 
 def render_review(reply: ReviewReply) -> list[str]:
+    """Return the text output of `review`: a heading and entries for each kind of problem."""
     totals = reply["totals"]
     entries = {
         "conflicts": list(map(_conflict_lines, reply["conflicts"])),
@@ -20139,7 +20178,7 @@ if TYPE_CHECKING:
         scope: str
         degree: int
 
-    class TreeOmission(RootData):
+    class TreeOmission(NoteEntry):
         id: str
         type: str
 
@@ -20238,6 +20277,7 @@ def get_notes(
 
 
 def render_get(reply: GetReply) -> list[str]:
+    """Return the text output of `get`: each note with its body, then what was left out."""
     lines = [DATA_NOTICE]
     for node in reply["nodes"]:
         lines += node_lines(node, with_file=node["depth"] == 0)
@@ -20316,6 +20356,7 @@ def note_tree_reply(
 
 
 def render_tree(reply: TreeReply) -> list[str]:
+    """Return the text output of `tree`: a line for each note."""
     scope = f"{reply['repo']} and global" if reply["repo"] else "all repositories"
     lines = [f"# {plural(reply['total'], 'note')}, {scope}. {TITLES_NOTICE}"]
     for row in reply["lines"]:
@@ -20388,6 +20429,7 @@ def search_notes(
 
 
 def render_search(reply: SearchReply) -> list[str]:
+    """Return the text output of `search`: each hit with a snippet, and a count."""
     lines = _list_entry_lines(reply["hits"], reply["total"]) if reply["hits"] else ["No note matches."]
     if reply["archivedMatches"] and not reply["includesArchived"]:
         lines.append(f"{plural(reply['archivedMatches'], 'archived match')}; --include-archived shows them")
@@ -20435,6 +20477,7 @@ def list_notes(
 
 
 def render_list(reply: ListReply) -> list[str]:
+    """Return the text output of `list`: each note with a snippet, and a count."""
     return _list_entry_lines(reply["notes"], reply["total"])
 
 
@@ -20484,6 +20527,7 @@ def summarise(session: Session) -> SummaryReply:
 
 
 def render_summary(reply: SummaryReply) -> list[str]:
+    """Return the text output of `summary`: the counts by type, repository and tag, and the top notes."""
     groups = {
         "Types": [f"{name} {count}" for name, count in reply["types"].items() if count],
         "Repositories": [f"{name} {count}" for name, count in reply["repos"].items()],
@@ -20712,7 +20756,7 @@ def recall_notes(
     if not is_weak:  # A guess must not keep a note from decay.
         session.store.reads.add([ref.id for ref in nodes][:MAX_NAMED_IDS])
 
-    listed: list[Constraint] = [{"id": row.id, "title": row.title, **root_data(row)} for row in constraints]
+    listed: list[Constraint] = [{"id": row.id, "title": row.title, **note_entry_of(row)} for row in constraints]
     mark_changed_code(session, [row.ref for row in constraints], listed)
     left_out = [ref for ref in order if ref not in nodes]
     omitted: list[Omitted] = [{**brief_of(index.summary(ref)), "depth": int(ref not in hits)} for ref in left_out]
@@ -20787,6 +20831,7 @@ def _answer_lines(reply: RecallReply) -> list[str]:
 
 
 def render_recall(reply: RecallReply | TreeReply) -> list[str]:
+    """Return the text output of `recall`: the answering notes, matching handoffs, and what was left out."""
     if "question" not in reply:
         return render_tree(reply)
     lines = _answer_lines(reply)
@@ -20934,7 +20979,7 @@ def _memory_line(note: Note, staleness: Staleness | None, body_bytes: int) -> st
         text = f"{Budget(body_bytes).cut(text)} (`get` has the rest)"
     if not text.startswith(note.title.rstrip("…")):
         text = f"{one_line(note.title)}: {text}"
-    label = with_root_label(f"{note.type} {note.id}", root_data(note))
+    label = with_root_label(f"{note.type} {note.id}", note_entry_of(note))
     if note.confidence == "inferred":
         label += " (inferred)"
     if staleness:
@@ -21079,6 +21124,7 @@ def constraints_without_index(session: Session, budget: int) -> Iterator[str]:
 
 
 def render_context(reply: ContextReply) -> list[str]:
+    """Return the text output of `context`, which is its finished text."""
     return [reply["text"]]
 
 
@@ -21105,7 +21151,7 @@ ANY_TAG = param("--tags TAG", "Only memories with any of these tags", default=()
 
 if TYPE_CHECKING:
 
-    class Memory(RootData):
+    class Memory(NoteEntry):
         key: str
         id: str
         content: str
@@ -21519,6 +21565,7 @@ def write_view(
 
 
 def render_view(reply: ViewReply) -> list[str]:
+    """Return the text output of `view`: the path of the page to open."""
     return [f"Open this in a browser: {reply['path']}"]
 
 
@@ -22347,6 +22394,7 @@ def forget_note(
 
 
 def render_forget(reply: ForgetReply) -> list[str]:
+    """Return the text output of `forget`: the id that was erased."""
     return [f"erased {reply['id']}"]
 
 
@@ -22976,7 +23024,7 @@ def restore_lost_files(exchange: Exchange) -> None:
         local.write(file.path, exchange.baseline.content(file.key) or b"")
         exchange.report.restored.append(file.key)
     if any(file.path.startswith("handoffs/") for file in lost) and not store.disk.is_dry_run:
-        HandoffFolder(store.workspace, store.redact).update_index([])
+        HandoffFolder(store.workspace, store.redact).update_table([])
 
 
 # Each side's new tombstones are applied to the other side before anything is merged.
@@ -23652,7 +23700,7 @@ def receive(exchange: Exchange) -> None:
         file_stem(path) for path in paths if path.startswith("handoffs/") and path not in exchange.not_applied
     ]
     if handoff_names and not exchange.store.disk.is_dry_run:
-        HandoffFolder(exchange.session.workspace, exchange.session.redact).update_index(handoff_names)
+        HandoffFolder(exchange.session.workspace, exchange.session.redact).update_table(handoff_names)
     exchange.baseline.save(exchange.theirs.manifest.lineage, exchange.report.refused)
 
 
@@ -24184,6 +24232,7 @@ def sync(
 
 
 def render_sync(reply: SyncReply) -> list[str]:
+    """Return the text output of `sync`: what was sent, received, merged, erased, restored or renamed."""
     lists = {
         "sent": reply["sent"],
         "received": reply["received"],
@@ -26050,6 +26099,7 @@ def _offer_lines(offered: Sequence[TargetRow]) -> list[str]:
 
 
 def render_setup(reply: SetupReply) -> list[str]:
+    """Return the text output of `setup`: what was installed for each AI tool, any trouble, and what more is offered."""
     lines = [
         f"# agent-memory {__version__}",
         f"program: {reply['program']}",
@@ -26105,6 +26155,7 @@ def init_store(
 
 
 def render_init(reply: InitReply) -> list[str]:
+    """Return the text output of `init`: the store's folder and the digest."""
     return [f"store: {reply['store']}", reply["digest"]]
 
 
@@ -26200,6 +26251,7 @@ def uninstall(session: Session, dry_run: bool = DRY_RUN) -> UninstallReply:
 
 
 def render_uninstall(reply: UninstallReply) -> list[str]:
+    """Return the text output of `uninstall`: what was removed and what was kept."""
     verb = "would remove" if reply["dryRun"] else "removed"
     parts = {"hooks": "our hooks in ", "mcp": "our server in ", "allow": "our rules in "}
     lines = [f"{verb} {parts.get(row['mode'], '')}{row['path']}" for row in reply["removed"]]
@@ -26576,6 +26628,7 @@ def doctor(
 
 
 def render_doctor(reply: DoctorReply) -> list[str]:
+    """Return the text output of `doctor`: each repair, each check's result, and the stale notes."""
     lines = [f"fixed: {line}" for line in reply["fixed"]]
     for entry in reply["checks"]:
         if not entry["ok"]:
@@ -26686,6 +26739,7 @@ def audit(session: Session) -> AuditReply:
 
 
 def render_audit(reply: AuditReply) -> list[str]:
+    """Return the text output of `audit`: the program's hashes and imports, and what it may read, write and run."""
     lines = [
         f"agent-memory {reply['version']}",
         reply["path"],
@@ -26963,7 +27017,7 @@ def on_start(session: Session, event: Json, log: ChatLog) -> list[str]:
 
 def _title_line(note: Note, staleness: Staleness | None = None) -> str:
     """Format a note as a list item with its id and title, and a warning if `staleness` is given."""
-    line = f"- {with_root_label(note.id, root_data(note))}: {one_line(note.title)}"
+    line = f"- {with_root_label(note.id, note_entry_of(note))}: {one_line(note.title)}"
     if staleness:
         line += f" [{one_line(staleness.warning())}]"
     return line
