@@ -8595,7 +8595,12 @@ class Disk:
         return os.path.getmtime(file)
 
     def write(self, file: str, data: bytes, mode_if_new: int = 0o600) -> None:
+        """Give a file new bytes. It keeps its mode, and a link to it is followed."""
         replace_content(file, data, mode_if_new)
+
+    def replace(self, file: str, data: bytes) -> None:
+        """Put one of the program's own private files at a path. A link there is replaced, and never followed."""
+        write_atomically(file, data)
 
     def remove(self, file: str) -> None:
         remove_file(file)
@@ -8652,6 +8657,10 @@ class DryRunDisk(Disk):
     def write(self, file: str, data: bytes, mode_if_new: int = 0o600) -> None:
         """Record a file's new content in memory only."""
         self._changed[file] = data
+
+    def replace(self, file: str, data: bytes) -> None:
+        """Record a file's new content in memory only."""
+        self.write(file, data)
 
     def remove(self, file: str) -> None:
         """Record in memory only that a file is gone."""
@@ -8878,7 +8887,7 @@ class ReadLog:
             if size % READ_LOG_FOLD_BYTES <= len(lines):
                 with self._lock.hold(0):
                     totals = read_totals(self._disk.read_text(self._own_log))
-                    self._disk.write(self._own_log, render_read_log(totals))
+                    self._disk.replace(self._own_log, render_read_log(totals))
 
     def touch(self, note_ids: Iterable[str]) -> None:
         """Log that notes are in use now, without counting a read."""
@@ -8894,7 +8903,7 @@ class ReadLog:
             totals = read_totals(read_text(path))
             if not totals.keys().isdisjoint(note_ids):
                 kept = {note_id: reads for note_id, reads in totals.items() if note_id not in note_ids}
-                self._disk.write(path, render_read_log(kept))
+                self._disk.replace(path, render_read_log(kept))
 
     def _logs(self) -> list[str]:
         """List the paths of all machines' logs, including this machine's even if it does not exist yet."""
@@ -13674,7 +13683,7 @@ def write_routing(session: Session) -> DigestReply:
     lines = [f"# Routing\n\n{reply['digest']}\n\nMade by `setup`, `index` and `compact`; edits are overwritten.\n"]
     for row in session.index.summaries(OWN_NOTES):
         lines.append("- " + tree_line(row.type, row.id, row.title, row.archived).replace("<", "\\<"))
-    session.disk.write(reply["routing"], "\n".join([*lines, ""]).encode())
+    session.disk.replace(reply["routing"], "\n".join([*lines, ""]).encode())
     return reply
 
 
@@ -18690,7 +18699,7 @@ def import_notes(
     replaced = importer.save()
     record_path = session.workspace.path("imported.json")
     if source.owners != read_mapping(record_path):
-        session.disk.write(record_path, to_json(source.owners).encode())
+        session.disk.replace(record_path, to_json(source.owners).encode())
 
     skipped = {entry["id"] for entry in source.skipped}
     for entry in batch.written:

@@ -287,7 +287,7 @@ class NeverInTheWay(Hooks):
             self.assertEqual((process.wait(60), b"a-rule" in process.stdout.read()), (0, is_answered))
 
     def test_it_answers_while_a_writer_holds_the_store(self):
-        hold = "with agent_memory.Lock(agent_memory.Workspace().path('.lock')).held(9):"
+        hold = "with agent_memory.Lock(agent_memory.Workspace().path('.lock')).hold(9):"
         hold += " print(flush=True); sys.stdin.read()"
         self.assertTrue(self.start([sys.executable, "-IS", "-c", LOAD + hold]).stdout.readline())
         put(self.store / "notes" / "constraint" / "by-hand.md", "# Added by hand\n")

@@ -280,3 +280,15 @@ class Decay(Case):
             self.assertIn(f"- {id}:", said)
         self.ok("compact", cwd=api)
         self.assertEqual(self.active(), ["asked", "on-file"])
+
+
+class DerivedFiles(Case):
+    @posix_only
+    def test_a_link_in_the_place_of_one_is_replaced_and_what_it_led_to_stays(self):
+        self.write(note("a"))
+        mine = put(self.cwd / "mine.txt", "{}")
+        for name in ("ROUTING.md", "imported.json"):
+            (self.store / name).symlink_to(mine)
+        self.ok("index")
+        self.ok("import", put(self.cwd / "pages" / "tabs.md", "# Tabs\n\nUse tabs in every file.\n").parent)
+        self.assertEqual((read(mine), [path for path in self.store.iterdir() if path.is_symlink()]), ("{}", []))
