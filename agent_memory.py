@@ -3916,6 +3916,7 @@ ROOT_KINDS = {
 }
 
 
+@functools.cache
 def kind_of_root(root_name: str) -> RootKind:
     """Look up a root's kind by the root's name.
 
