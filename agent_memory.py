@@ -1116,7 +1116,7 @@ def walk(
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield each file under the folder `top` in `base`, with its path from `base`, which has forward slashes.
 
-    A link to a folder is yielded as a file, and is never entered. A folder's files come by name, before its subfolders.
+    A link to a folder is yielded as a file, and is never entered. A folder's files come before its subfolders.
     `enter` is asked before each folder is listed, and `on_error` is told of each that cannot be.
     """
     waiting = [top]
@@ -1124,27 +1124,31 @@ def walk(
         folder = waiting.pop()
         if not enter(folder):
             continue
+        prefix = f"{folder}/" if folder else ""
+        subfolders = []
         try:
-            with os.scandir(os.path.join(base, *folder.split("/"))) as listing:
-                entries = sorted(listing, key=operator.attrgetter("name"))
+            with os.scandir(os.path.join(base, *folder.split("/"))) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False) and not link_target(entry.path):  # a junction is a link
+                        subfolders.append(prefix + entry.name)
+                    else:
+                        yield prefix + entry.name, entry
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
             on_error(folder, error)
-            continue
-        prefix = f"{folder}/" if folder else ""
-        subfolders = []
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False) and not link_target(entry.path):  # a junction passes for a folder
-                subfolders.append(prefix + entry.name)
-            else:
-                yield prefix + entry.name, entry
-        waiting += reversed(subfolders)
+        waiting += sorted(subfolders, reverse=True)
 
 
-def files_under(folder: str) -> Iterator[str]:
-    """Yield the full path of each file and link at any depth."""
-    return (entry.path for _, entry in walk(folder))
+def by_folder_and_name(path: str) -> tuple[list[str], str]:
+    """Return the key that sorts a folder's files by name, and before those of its subfolders."""
+    folder, name = os.path.split(os.path.normpath(path))
+    return folder.split(os.sep) if folder else [], name
+
+
+def files_under(folder: str) -> list[str]:
+    """List the full path of each file and link at any depth."""
+    return sorted((entry.path for _, entry in walk(folder)), key=by_folder_and_name)
 
 
 def is_hidden(path: str) -> bool:
@@ -15300,7 +15304,7 @@ def purge_engagement(session: Session, name: str = ENGAGEMENT_NAME, yes: bool = 
         remains = _existing_link_targets(files)
         notes = 0
     else:
-        files = list(files_under(folder))
+        files = files_under(folder)
         remains = [target for target in _existing_link_targets(files) if not is_inside(target, folder)]
         notes = sum(is_inside(file, folder) for file in _note_files(workspace.cwd, name))
     if not yes:
@@ -17048,7 +17052,7 @@ def _files_at(root: str, place: str) -> Iterator[str]:
     if link == place or (not link and os.path.isfile(os.path.join(root, place))):
         yield place
     elif not link:
-        yield from (path for path, _ in walk(root, place))
+        yield from sorted((path for path, _ in walk(root, place)), key=by_folder_and_name)
 
 
 def _files_in_adr_dir(root: str) -> list[str]:
@@ -17462,7 +17466,7 @@ def _page_files(source: Source, top: str) -> list[tuple[str, str]]:
     for path, entry in walk(top, enter=enter):
         if is_wanted(path) and path.endswith(PAGE_ENDINGS):
             pages.append((entry.path, path))
-    return pages
+    return sorted(pages, key=lambda page: by_folder_and_name(page[0]))
 
 
 def pages_at(source: Source, path: str) -> list[Page]:

@@ -54,9 +54,10 @@ class NamedTuples(unittest.TestCase):
 
 class Walking(Case):
     def walked(self, **options):
-        return [path for path, _ in agent_memory.walk(str(self.cwd), **options)]
+        paths = [path for path, _ in agent_memory.walk(str(self.cwd), **options)]
+        return sorted(paths, key=agent_memory.by_folder_and_name)
 
-    def test_files_come_by_name_before_subfolders_and_a_folder_can_be_left_out(self):
+    def test_files_sort_by_name_before_subfolders_and_a_folder_can_be_left_out(self):
         for path in ("b/z", "b/a/y", "c", "a/x", "skip/w"):
             put(self.cwd / path, "")
         self.assertEqual(self.walked(enter=lambda folder: folder != "skip"), ["c", "a/x", "b/z", "b/a/y"])
