@@ -355,7 +355,7 @@ def _written_paths(event: str, arguments: Sequence[Any]) -> list[str]:
     paths = [arguments[position] for position in FILE_EVENTS.get(event, ())]
     if event == "open" and arguments[2] & WRITING_FLAGS:
         paths = [arguments[0]]
-    if event == "sqlite3.connect" and not re.fullmatch(r":memory:|file:.*\?mode=ro", str(arguments[0])):
+    if event == "sqlite3.connect" and not re.fullmatch(r":memory:|file:.*\?mode=ro", os.fsdecode(arguments[0])):
         paths = [arguments[0]]
     return [os.fsdecode(path) for path in paths if not isinstance(path, int)]
 
