@@ -11244,6 +11244,7 @@ SIGN_BITS_BYTES = DIMENSIONS // 8
 LONGEST_WORD = 40
 LONGEST_PIECE = 18
 SCANNED_BYTES = 3000  # in so few bytes, a linear search is quicker than more halving
+MANY_SEARCHES = 2000  # These take about as long as reading every line of the table.
 CACHED_WORDS = 40000
 
 
@@ -11315,12 +11316,22 @@ class WordTable:
         pairs = [first + second for first in lanes for second in lanes]
         self._lanes_of_byte = [first + second for first in pairs for second in pairs]
 
-        self.entry: Callable[[str], str | None] = functools.cache(self._find_entry)
+        self._searches = 0
+        self.entry = functools.lru_cache(CACHED_WORDS)(self._find_entry)
         self.vector = functools.lru_cache(CACHED_WORDS)(self._vector)
         self.sign_bits = functools.lru_cache(CACHED_WORDS)(self._sign_bits)
 
+    @functools.cached_property
+    def _all_entries(self) -> dict[str, str]:
+        """The rest of every word's line, by the word."""
+        return dict(line.split(" ", 1) for line in self._data[self._start :].decode().splitlines())
+
     def _find_entry(self, word: str) -> str:
         """Find a word's line by binary search, and return what follows the word. It is empty if there is no line."""
+        self._searches += 1
+        if self._searches > MANY_SEARCHES:  # as when many notes are indexed
+            return self._all_entries.get(word, "")
+
         data, sought = self._data, f"{word} ".encode()
         low, high = self._start, len(data)
         while high - low > SCANNED_BYTES:

@@ -6,6 +6,7 @@ import random
 import sys
 import unittest
 import zipfile
+from unittest import mock
 
 from support import PYZ, ROOT, Case, note, put, read, warnings_in
 
@@ -162,9 +163,11 @@ class TheTable(Case):
 
     def test_every_entry_is_found_and_no_other(self):
         lines = dict(line.split(" ", 1) for line in read(TABLE).partition("\n\n")[2].splitlines())
-        table = agent_memory.WordTable(TABLE.read_bytes())
-        self.assertEqual([word for word, rest in lines.items() if table.entry(word) != rest], [])
-        self.assertEqual([word for word in ("", "#", "!", "zzzzzz", "sockex") if table.entry(word)], [])
+        for way, searches in (("by halving", math.inf), ("in a dictionary", 0)):
+            with self.subTest(way), mock.patch.object(agent_memory, "MANY_SEARCHES", searches):
+                table = agent_memory.WordTable(TABLE.read_bytes())
+                self.assertEqual([word for word, rest in lines.items() if table.entry(word) != rest], [])
+                self.assertEqual([word for word in ("", "#", "!", "zzzzzz", "sockex") if table.entry(word)], [])
 
     def test_long_integers_compute_what_lists_of_numbers_do(self):
         rng = random.Random(1)
