@@ -4755,7 +4755,7 @@ def mask_note(parsed: ParsedNote, path: str, redact: Redactor, counts: Redaction
     """
     note = parsed.note
     # These are scanned separately, or an id or a hash among the values would have the whole body searched for keywords.
-    if redact.is_clean([*parsed.given.values(), note.foreign]) and redact.is_clean([note.title, note.body]):
+    if redact.is_clean([*parsed.given.values(), note.foreign, note.title]) and redact.is_clean(note.body):
         return note
     shown = _build_note(redact.data(dict(parsed.given), counts), redact(note.body, counts), path)[0]
     return shown._replace(title=redact(shown.title, counts), foreign=redact(note.foreign, counts))

@@ -132,7 +132,7 @@ class AnyValidYaml(Case):
                 parsed = agent_memory.parse_note(f"---\n{text}---\nText.\n", "notes/a.md")
             except agent_memory.ParseError:
                 parsed = None
-            is_read = parsed and not parsed.unsupported and not parsed.remarks
+            is_read = parsed and not parsed.unsupported and not parsed.faults
             outcomes.append(bool(is_read))
             if is_read:
                 readers = agent_memory.FILE_READERS
