@@ -487,10 +487,15 @@ def _git_filter_settings(cwd: str) -> list[str] | None:
     return [f"{name}.{setting}" for name in filters for setting in ("clean=", "process=", "required=false")]
 
 
+def git_settings_in_environment() -> dict[str, str]:
+    """Return the environment variables whose names start with `GIT_CONFIG_`."""
+    return {name: os.environ[name] for name in os.environ if name.startswith("GIT_CONFIG_")}
+
+
 def _offline_environment() -> dict[str, str]:
     """Make an environment with git's transports off. Of git's own variables, only the user's settings stay."""
-    kept = [name for name in os.environ if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")]
-    return {**{name: os.environ[name] for name in kept}, **OFFLINE_VARIABLES}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return {**inherited, **git_settings_in_environment(), **OFFLINE_VARIABLES}
 
 
 def _online_environment(cwd: str, sync_repository: str) -> dict[str, str]:
@@ -5373,11 +5378,6 @@ def repositories_of(path: str) -> list[str]:
     if os.path.relpath(top, parent).replace(os.sep, "/") in submodules:
         return [top, *repositories_of(parent)]
     return [top]
-
-
-def git_settings_in_environment() -> dict[str, str]:
-    """Return the environment variables whose names start with `GIT_CONFIG_`."""
-    return {name: os.environ[name] for name in os.environ if name.startswith("GIT_CONFIG_")}
 
 
 def run_git(folder: str, *arguments: str, stdin: bytes = b"") -> GitResult:
