@@ -316,7 +316,7 @@ POLICY_TYPES: dict[str, Any] = {
 PATTERN_PART = r"(\\[dswDSW_]|\\\W|\[\^?(?:\\[^uUN]|[^\]\\])+\]|[^][\\(){}*+?|^$])(?:(\?)|\{(\d+)(?:,(\d+))?\})?|\\b"
 MOST_PATTERN_STEPS = 1000  # at one position in a text
 OWN_VALUES = "constraint decision convention system fact 2026-01-31T12:00:00Z 9fceb02d0ae598e95dc970b74767f19372d61af8"
-COMMENT_KEYS = ("_", "$", "//", "comment")  # how they start
+SHORTEST_SECRET = 4  # characters
 
 
 @functools.cache
@@ -358,6 +358,8 @@ def _check_secret_pattern(pattern: object) -> str:
     starts_rarely = re.match(r"\\b|[\w-]{2}", body)  # else the work is done again at each character of a long word
     if steps > MOST_PATTERN_STEPS // (1 if starts_rarely else 10):
         raise ValueError(r"it could be slow; start it with \b or a prefix, and give its repeats narrower bounds")
+    if sum(least for _, least, _ in parts) < SHORTEST_SECRET:
+        raise ValueError(f"it must match at least {SHORTEST_SECRET} characters, or it would redact ordinary text")
     if compiled.search(OWN_VALUES):
         raise ValueError("it would redact the types, dates or commits that notes record; give it a prefix")
     return pattern
@@ -378,6 +380,13 @@ def as_address_pattern(entry: object) -> str:
         except ValueError:
             raise error from None
     return entry.strip()
+
+
+def _as_full_path(entry: object) -> str:
+    """Return a `subscriptions` entry with `~` expanded. Raises ValueError unless it is a full path."""
+    if not isinstance(entry, str) or not os.path.isabs(os.path.expanduser(entry)):
+        raise ValueError(f"each must be a folder's full path (got {json.dumps(entry)})")
+    return absolute_path(entry)
 
 
 class Policy:
@@ -407,7 +416,8 @@ class Policy:
             self.allows_network = self.allows_chats = False
             self.fault = self.fault or (
                 f"the policy cannot be read ({place}: {getattr(error, 'strerror', None) or error}). Until it is fixed, "
-                "nothing is saved, exported or synced, no chat is read, and the organisation's notes may be absent"
+                "nothing is saved, exported or synced, `view` makes no page, no chat is read, and the organisation's "
+                "notes may be absent"
             )
 
     def _read(self, path: str, is_the_machines: bool) -> None:
@@ -417,7 +427,7 @@ class Policy:
             settings = json.load(file)
             if not isinstance(settings, dict):
                 raise ValueError('expected an object such as {"allowNetwork": false}')
-            for key in [key for key in settings if not key.startswith(COMMENT_KEYS)]:
+            for key in [key for key in settings if not key.startswith(("_", "$"))]:  # comments, and `$schema`
                 with self._failing_closed(f"{path}, at {key}"):
                     self._apply(path, key, settings[key], is_the_machines)
 
@@ -432,16 +442,17 @@ class Policy:
         elif key == "allowChats":
             self.allows_chats &= value
         elif key == "secretPatterns":
-            for kind in [kind for kind in value if not kind.startswith(COMMENT_KEYS)]:
+            for kind in [kind for kind in value if not kind.startswith("_")]:
                 with self._failing_closed(f"{path}, at the pattern {kind}"):
                     self.secret_patterns.append((kind, _check_secret_pattern(value[kind])))
-        elif key == "keepAddresses":
-            addresses = list(map(as_address_pattern, value))
-            self.kept_addresses += addresses if is_the_machines else []
-        elif not all(isinstance(folder, str) and os.path.isabs(os.path.expanduser(folder)) for folder in value):
-            raise ValueError("each must be a folder's full path")
-        elif is_the_machines:
-            self.subscriptions = list(map(absolute_path, value))
+        else:
+            kept = self.kept_addresses if key == "keepAddresses" else self.subscriptions
+            check = as_address_pattern if key == "keepAddresses" else _as_full_path
+            for entry in value:
+                with self._failing_closed(f"{path}, at {key}"):
+                    checked = check(entry)
+                    if is_the_machines:
+                        kept.append(checked)
 
     def refusal(self, what: str) -> str:
         """Return the message for something that this policy forbids."""
@@ -12752,6 +12763,15 @@ def disagreement(first: Statement, second: Statement) -> str | None:
     return None
 
 
+class NotePair(NamedTuple):
+    """Two notes that a person should look at together."""
+
+    first: Note
+    second: Note
+    kind: str  # opposed, repeated, same-id or superseded
+    why: str
+
+
 class ComparableNote:
     """A note prepared for comparison with others: the stems of its title and text, and the lines that it cites."""
 
@@ -12838,7 +12858,7 @@ def _comparison_keys(comparable: ComparableNote, doc_frequency: Mapping[str, int
     return [key for key in unique(keys) if key]
 
 
-def similar_pairs(notes: Iterable[Note]) -> list[tuple[Note, Note, str]]:
+def similar_pairs(notes: Iterable[Note]) -> list[NotePair]:
     """List the pairs of notes that repeat or contradict each other, each with the reason. Contradictions come first.
 
     Two notes with a link between them are left out, as someone has seen both.
@@ -12855,10 +12875,11 @@ def similar_pairs(notes: Iterable[Note]) -> list[tuple[Note, Note, str]]:
                 continue  # only the pages that they were imported from could be fixed
             how = describe_similarity(other, current)
             if how and other.note.id != current.note.id and not _are_linked(other.note, current.note):
-                pairs.append((other.note, current.note, f"one has {how} the other"))
+                kind = "opposed" if "claim" in how else "repeated"
+                pairs.append(NotePair(other.note, current.note, kind, f"one has {how} the other"))
         for group in groups:
             group.append(current)
-    return sorted(pairs, key=lambda pair: "claim" not in pair[2])
+    return sorted(pairs, key=lambda pair: pair.kind != "opposed")
 
 
 # ==================================================================================================
@@ -15400,9 +15421,9 @@ def remember(
     session: Session,
     text: str = param("TEXT", "What to remember", joins_words=True),
     type: str | None = param("--type TYPE", "The kind of note (default fact)", choices=TYPES),
-    title: str | None = param("--title TITLE", "Instead of the first sentence"),
-    id: str | None = param("--id ID", "Instead of an id made from the title; updates that note if it exists"),
-    tag: list[str] | None = param("--tag TAG", "Instead of inferred tags"),
+    title: str | None = param("--title TITLE", "The title (default: the first sentence)"),
+    id: str | None = param("--id ID", "The id (default: made from the title). A note that has it is updated"),
+    tag: list[str] | None = param("--tag TAG", "A label (default: inferred from the text)"),
     alias: list[str] | None = param("--alias TEXT", "Other words for it, or a question that it answers"),
     command: list[str] | None = param("--command PATTERN", "A shell command that it stops once; * is any text"),
     importance: int | None = IMPORTANCE,
@@ -16559,7 +16580,7 @@ def write_handoff(session: Session, from_json: object = FROM_JSON) -> HandoffRep
         from_json = lower_keys(from_json)
         nodes = records_in(from_json.pop("nodes", None) or [])
     counts: RedactionCounts = {}
-    handoff = _read_handoff(read_state_input(from_json, Handoff._fields, session.redact, counts))
+    handoff = _read_handoff(read_state_input(from_json, (*Handoff._fields, "nodes"), session.redact, counts))
 
     checkout = session.checkout
     handoffs = HandoffFolder(session.workspace, session.redact)
@@ -20144,7 +20165,7 @@ def export_notes(
     scope: str | None = param(
         "--scope SCOPE", "Which notes (default global; all with --repo)", choices=("global", "repo", "all")
     ),
-    out: str | None = param("--out FILE", "Instead of stdout"),
+    out: str | None = param("--out FILE", "The file to write (default: stdout)"),
     format: str = param(
         "--format FORMAT",
         "hub is Agent Memory Hub's memories.json (default nodes)",
@@ -21140,10 +21161,16 @@ if TYPE_CHECKING:
         """Two notes that may repeat or contradict each other, and why."""
 
         ids: list[str]
+        kind: str
         why: str
         notes: list[Excerpt]
 
-    class Dangling(TypedDict):
+    class FileToFix(Malformed):
+        """A file that cannot be read as a note, and the kind of folder that it is in."""
+
+        root: str
+
+    class Dangling(NoteEntry):
         """A link from the note `id` to a note that does not exist."""
 
         id: str
@@ -21168,7 +21195,7 @@ if TYPE_CHECKING:
         stale: list[StaleNote]
         similar: list[SimilarPair]
         dangling: list[Dangling]
-        unreadable: list[Malformed]
+        unreadable: list[FileToFix]
         sources: list[FoundSource]
         changedSources: list[str]  # pages that have changed since they were imported
         totals: dict[str, int]  # the length of each list, counting what did not fit
@@ -21257,7 +21284,9 @@ def _dangling_links(index: IndexReader, notes: Iterable[Note]) -> list[Dangling]
     links: list[Dangling] = []
     for note in notes:
         sound: list[EdgeData] = [{"rel": rel, "dst": dst} for rel, dst in note.edges if dst not in absent]
-        links += [{"id": note.id, "rel": rel, "dst": dst, "sound": sound} for rel, dst in note.edges if dst in absent]
+        for rel, dst in note.edges:
+            if dst in absent:
+                links.append({"id": note.id, **note_entry_of(note), "rel": rel, "dst": dst, "sound": sound})
     return links
 
 
@@ -21266,8 +21295,8 @@ def _unreadable_file_lines(file: Malformed) -> list[str]:
     return [one_line(f"- {file['path']}: {file['error']}")]
 
 
-def _team_pairs(notes: Sequence[Note]) -> list[tuple[Note, Note, str]]:
-    """List the team notes that have a personal note's id or supersede a team note in `notes`, as (note, other, why).
+def _team_pairs(notes: Sequence[Note]) -> list[NotePair]:
+    """Pair each team note with the personal note that has its id, and with the team notes that it supersedes.
 
     A person must settle these, as automatic upkeep changes no team note.
     """
@@ -21276,11 +21305,12 @@ def _team_pairs(notes: Sequence[Note]) -> list[tuple[Note, Note, str]]:
     pairs = []
     for note in team.values():
         if note.id in personal:
-            pairs.append((note, personal[note.id], "a team note and a personal one have this id"))
+            pairs.append(NotePair(note, personal[note.id], "same-id", "a team note and a personal one have this id"))
     for note in team.values():
         for target_id in claims_of(note):
             if target_id in team:
-                pairs.append((note, team[target_id], "the first supersedes the second, which is still active"))
+                why = "the first supersedes the second, which is still active"
+                pairs.append(NotePair(note, team[target_id], "superseded", why))
     return pairs
 
 
@@ -21294,14 +21324,15 @@ def _changed_sources(checkout: Checkout, stale_imports: Iterable[Note]) -> list[
     return paths
 
 
-def _files_to_fix(session: Session) -> list[Malformed]:
+def _files_to_fix(session: Session) -> list[FileToFix]:
     """List the note files that a person must fix, with each error: unreadable, duplicate, or with a bad value."""
     store = session.store
-    files: list[Malformed] = []
+    files: list[FileToFix] = []
     for problem in store.problems():
         if problem.kind in ("unreadable", "inaccessible", "copy", "value"):
-            path = store.roots[problem.root].file(problem.path)
-            files.append({"path": session.redact(path), "error": problem.message})
+            root = store.roots[problem.root]
+            path = session.redact(root.file(problem.path))
+            files.append({"path": path, "root": root.kind.label, "error": problem.message})
     return files
 
 
@@ -21330,8 +21361,8 @@ def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
     unreadable = room.first(files, lambda file: lines_size(_unreadable_file_lines(file)), limit // 10)
     dangling = room.first(links, lambda link: lines_size(_dangling_lines(link)), limit // 10)
     described: Iterator[SimilarPair] = (
-        {"ids": [first.id, second.id], "why": why, "notes": [_excerpt(first, [second]), _excerpt(second, [first])]}
-        for first, second, why in pairs
+        {"ids": [one.id, other.id], "kind": kind, "why": why, "notes": [_excerpt(one, [other]), _excerpt(other, [one])]}
+        for one, other, kind, why in pairs
     )
     pairs_share = limit // 4 if all_stale else limit
     similar = room.first(described, lambda pair: lines_size(_pair_lines(pair)), pairs_share)
@@ -24199,7 +24230,7 @@ def _json_for_script(value: object) -> str:
 
 
 def write_view(
-    session: Session, out: str | None = param("--out FILE", "Instead of view.html in the store")
+    session: Session, out: str | None = param("--out FILE", "The file to write (default: view.html in the store)")
 ) -> ViewReply:
     """Run `view`: write every note into one offline HTML page, and return its path and the counts of notes."""
     import base64
@@ -24210,8 +24241,8 @@ def write_view(
     checkout = session.checkout
     to_review: Json = {**review(session, PAGE_REVIEW_BYTES), "stale": []}  # The page's notes say which are stale.
     stale = check_notes_here(session).stale
-    stale += stale_notes_with_diffs(session, stale, Budget(PAGE_REVIEW_BYTES))  # As many as fit get their diffs.
-    stale_notes = {(stale_note["id"], stale_note["root"]): stale_note for stale_note in stale}
+    with_diffs = stale_notes_with_diffs(session, stale, Budget(PAGE_REVIEW_BYTES))  # the first, as many as fit
+    stale_notes = {(entry["id"], entry["root"]): entry for entry in with_diffs + stale[len(with_diffs) :]}
     notes = [
         _page_note(session, indexed, stale_notes.get((indexed.ref.id, indexed.note.kind.label)))
         for indexed in session.store.every_note()
@@ -24239,7 +24270,7 @@ def write_view(
         session.workspace.create_store()
         target = session.workspace.path("view.html")
     path = write_output(target, page)
-    return {"path": path, "notes": len(notes), "stale": sum(bool(note["stale"]) for note in notes)}
+    return {"path": path, "notes": len(notes), "stale": len(stale)}
 
 
 def render_view(reply: ViewReply) -> list[str]:

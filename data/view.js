@@ -245,7 +245,8 @@ function graph(note, width) {
 const REVIEW = "!review";  // no id has that sign
 const HEADINGS = {
   conflict: "Changed on two machines", changed: "The code has changed", opposed: "These contradict each other",
-  repeated: "These may say the same", old: "Not confirmed for a long time", dangling: "Links to no note",
+  repeated: "These may say the same", "same-id": "Two notes have one id", superseded: "Superseded, but still in use",
+  stale: "Not confirmed for a long time", rewritten: "Git history was rewritten", dangling: "Links to no note",
   unreadable: "Files to fix by hand",
 };
 const CONTEXT_WORDS = 12;
@@ -277,31 +278,35 @@ for (const {id, root} of review.conflicts) {
     () => note.lost.flatMap(fields => Object.keys(fields).flatMap(name => difference(name, note[name], fields[name]))));
 }
 for (const note of notes.filter(each => each.outOfDate)) {
-  const kind = note.check === "changed" ? "changed" : "old";
+  const kind = note.check;
   const step = kind === "changed" ? "Compare it with the new code, then correct it or confirm it."
     : "It cites no code that could be compared. Confirm it if it still holds, or else archive it.";
   if (note.imported) addFinding(kind, [note], note.stale, "Import its page again.", "/curate Import this repository's changed pages again.");
   else addFinding(kind, [note], note.stale, step, `/curate Check whether the note “${note.id}” still holds.`);
 }
-for (const {notes: pair, ids, why} of review.similar) {
-  const about = pair.map(({id, root}) => noteWithId(id, root)), differing = why.match(/with another (\w+)/)?.[1];
-  const named = ids.map(id => `“${id}”`).join(" and ");
-  const texts = () => pair.filter(({body}) => body).map(({id, body}) => make("blockquote", {}, make("small", {}, id), body));
-  if (why.includes("claim")) {
-    addFinding("opposed", about, differing ? `They give a different ${differing} for the same thing.` : "They claim opposite things.",
-      "Decide which is right, and have it supersede the other.", `/curate The notes ${named} contradict each other. Find out which is right.`, texts);
-  } else {
-    addFinding("repeated", about, why[0].toUpperCase() + why.slice(1) + ".", "Keep one, with anything that only the other has.",
-      `/curate Make one note of ${ids[0] === ids[1] ? `the two called “${ids[0]}”` : named}, if they say the same.`, texts);
-  }
+for (const {notes: pair, ids, kind, why} of review.similar) {
+  const [first, second] = ids.map(id => `“${id}”`), differing = why.match(/with another (\w+)/)?.[1];
+  const [problem, step, prompt] = {
+    opposed: [differing ? `They give a different ${differing} for the same thing.` : "They claim opposite things.",
+      "Decide which is right, and have it supersede the other.", `The notes ${first} and ${second} contradict each other. Find out which is right.`],
+    repeated: [why[0].toUpperCase() + why.slice(1) + ".", "Keep one, with anything that only the other has.",
+      `Make one note of ${first} and ${second}, if they say the same.`],
+    "same-id": ["The team has a note with the same id as one of yours.", "Move what only yours says into the team's note, or give yours another id.",
+      `A team note and a personal one are both called ${first}. Compare them, and settle which to keep.`],
+    superseded: [`${first} supersedes ${second}, but a team note is never archived automatically.`, `Archive ${second} if it no longer holds.`,
+      `The team note ${first} supersedes ${second}. Archive ${second} if that is right.`],
+  }[kind];
+  const quote = ({id, root, body}) => make("blockquote", {}, make("small", {}, root === "team" ? `${id} (team)` : id), body);
+  addFinding(kind, pair.map(({id, root}) => noteWithId(id, root)), problem, step, `/curate ${prompt}`,
+    () => pair.filter(({body}) => body).map(quote));
 }
 for (const {id, root, rel, dst} of review.dangling) {
   addFinding("dangling", [noteWithId(id, root)], `Its link “${rel}” leads to ${dst}, and there is no such note.`,
     "Correct the link, remove it, or write that note.", `/curate Fix the link from the note “${id}” to “${dst}”.`);
 }
-for (const {path, error} of review.unreadable) {
-  addFinding("unreadable", [], `${path}: ${error}`, "Fix the file in an editor, or have your agent do it.",
-    "Run agent-memory doctor, and help me fix the note files that it names.");
+for (const {path, root, error} of review.unreadable) {
+  const step = root === "org" ? "Tell whoever keeps the organisation's folder." : "Fix the file in an editor, or have your agent do it.";
+  addFinding("unreadable", [], `${path}: ${error}`, step, "Run agent-memory doctor, and help me with the note files that it names.");
 }
 const notListed = ["conflicts", "similar", "dangling", "unreadable"].reduce((sum, name) => sum + review.totals[name] - review[name].length, 0);
 
@@ -335,7 +340,7 @@ function reviewArticle() {
 
 // ---- A note
 
-const MARKS = {stale: "not confirmed lately", rewritten: "not confirmed lately", elsewhere: "Not checked here"};
+const MARKS = {stale: "not confirmed lately", rewritten: "history rewritten", elsewhere: "Not checked here"};
 
 function marks(texts) {
   return make("span", {}, texts.filter(Boolean).flatMap(text => [" ", make("span", {class: "mark"}, text)]));
@@ -371,7 +376,9 @@ function banners(note) {
 function triggers(note) {
   const line = (label, patterns) => patterns?.length > 0 &&
     make("p", {class: "trigger"}, label, patterns.flatMap((pattern, at) => [at > 0 && ", ", make("code", {}, pattern)]));
-  return [line("Stops these commands once in a chat: ", note.commands), line("Applies to these files: ", note.paths)];
+  const stops = note.archived || note.check === "changed" ? "If it were active and up to date, it would stop these commands: "
+    : "Stops these commands once in a chat: ";
+  return [line(stops, note.commands), line("Applies to these files: ", note.paths)];
 }
 
 function diffs(note) {

@@ -116,6 +116,12 @@ class Adding(Governed):
         self.write(note("a", body="Ask vault7.corp or ops@vault8.corp now."))
         self.assertNotIn("vault", self.node("a")["body"])
 
+    def test_a_pattern_counts_whatever_it_is_called(self):
+        for name in ("comments_api_key", "$token", "//token"):
+            self.deploy(secretPatterns={name: PATTERNS["secretPatterns"]["Acme token"]})
+            self.write(note("a", body=f"It is {TOKEN}."))
+            self.assertEqual(self.traces_of(TOKEN, self.store), [])
+
     def test_a_pattern_that_matches_a_replys_key_does_not_break_the_reply(self):
         self.deploy(secretPatterns={"odd": r"\berror\b"})
         self.assertIn("no note", self.refused("get", "nope")["error"])
@@ -179,6 +185,14 @@ class Broken(Governed):
         self.deploy(allowChat=False, secretPatterns=patterns, subscriptions=[str(handbook)])
         self.assertEqual((self.node("a")["body"], self.found("rule")), ("It is <redacted:acme-token>.", ["rule"]))
 
+    def test_the_sound_entries_of_a_list_still_hold(self):
+        self.write(note("a"))
+        handbook = put(self.scratch / "handbook" / "rule.md", "# A rule\n").parent
+        self.deploy(subscriptions=["near", str(handbook)], keepAddresses=["a b", "10.1.0.0/16"])
+        policy = self.ok("audit")["policy"]
+        self.assertEqual((policy["keepAddresses"], self.found("rule")), (["10.1.0.0/16"], ["rule"]))
+        self.assertIn('"near"', policy["error"])
+
     def test_a_trial_by_the_variable_finds_the_faults_that_the_machines_file_would_have(self):
         for setting in ({"keepAddresses": ["a b"]}, {"subscriptions": ["handbook"]}):
             self.add_extra(**setting)
@@ -232,7 +246,7 @@ class Patterns(unittest.TestCase):
     def test_what_could_be_slow_is_no_pattern_or_would_redact_ordinary_text_is_refused(self):
         others = r"""acme_\w+ acme.* acme\d{3,} (acme){2} acme|corp (?=acme)\w{4} (abcd)\1 acme\d{1,3}? acme\d{2}{2}
             \w{1,60}\w{1,60}\w{2,60}x a{2,90}b?a{2,90}c (?i)[a-z]{2,99}[A-Z]{2,99}! acme\d{99999999999} acme[ acme[z-a]
-            acme\d{5,2} \d? \b \w{32,990}\b \b[0-9a-f]{40}\b \b\d{4}\b constraint
+            acme\d{5,2} \d? \b \w{32,990}\b \b[0-9a-f]{40}\b \b\d{4}\b constraint \bzq q
             [Ā-ž]{2,99}[ā-ż]{2,99}! [\u0100-\u0200]{2,99}[\u0100-\u0200]{2,99}!"""
         self.assertEqual([pattern for pattern in ["", *others.split()] if self.is_accepted(pattern)], [])
 

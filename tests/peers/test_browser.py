@@ -1,5 +1,7 @@
 """The `view` page in headless Chromium, driven through its DevTools pipe."""
 
+import base64
+import re
 import unittest
 from pathlib import Path
 
@@ -232,6 +234,42 @@ class ViewPage(unittest.TestCase):
             [*self.tab.each(".prompt button"), self.tab.value("String(getSelection())")], ["Copied", prompts[2]]
         )
 
+    def test_a_finding_goes_to_the_right_one_of_two_notes_with_one_id(self):
+        box = self.in_repository()
+        box.write(note("queue", body="Mine.", edges=[{"rel": "depends-on", "dst": "gone"}]))
+        team = box.cwd.path / ".agent-memory" / "notes"
+        put(team / "queue.md", "# The broker\n\nOurs.\n")
+        put(team / "cron.md", "# Nightly jobs\n")
+        put(team / "timer.md", "---\nsupersedes: cron\n---\n# Systemd units\n")
+        self.show(box, "#!review")
+        headings = ["Two notes have one id: 1", "Superseded, but still in use: 1", "Links to no note: 1"]
+        self.assertEqual(self.tab.each("main h3"), headings)
+        self.assertEqual(self.tab.each(".finding blockquote small")[:2], ["queue (team)", "queue"])
+        self.assertRegex(self.tab.each(".finding")[1], "Archive “cron”")
+        self.assertEqual(self.tab.each(".finding a")[-1], "Title of queue")
+
+    def test_the_page_claims_nothing_that_is_not_so(self):
+        box = self.in_repository()
+        box.write(note("old", commands=["make*"]), note("cited", body="See a.py:1.", commands=["make*"]))
+        box.ok("archive", "old")
+        box.write(note("amended"))
+        box.cwd.git("commit", "--amend", "-m", "Another message")
+        box.cwd.git("reflog", "expire", "--expire=now", "--all")
+        box.cwd.git("gc", "--quiet", "--prune=now")
+        put(box.cwd.path / "a.py", "limit = 2\n")
+        box.ok("subscribe", put(box.scratch / "handbook" / "torn.md", "<<<<<<< a\n=======\n>>>>>>> b\n").parent)
+        for id in ("old", "cited"):
+            self.show(box, f"#{id}")
+            self.assertRegex(self.tab.each(".trigger")[0], "^If it were")
+        self.show(box, "#!review")
+        self.assertIn("Git history was rewritten: 1", self.tab.each("main h3"))
+        self.assertIn("whoever keeps", self.tab.each(".finding")[-1])
+
+    def test_a_long_note_is_printed_whole(self):
+        self.tab.load(page_of(note("long", body="A paragraph.\n\n" * 300)))
+        pdf = base64.b64decode(self.tab.send("Page.printToPDF")["data"])
+        self.assertGreater(len(re.findall(rb"/Type /Page\b", pdf)), 5)
+
     def test_only_out_of_date_lists_changed_code_first_and_just_what_is_to_review(self):
         box = self.in_repository()
         box.write(note("ancient", type="constraint"))
@@ -246,7 +284,7 @@ class ViewPage(unittest.TestCase):
         self.tab.click("#stale")
         self.assertEqual(self.tab.each("nav a", "node.hash"), ["#cited", "#idle", "#ancient"])
         self.tab.click("#review")
-        self.assertEqual(self.tab.each("#count"), ["3 of 4 notes"])
+        self.assertEqual((self.tab.each("#count"), box.ok("view")["stale"]), (["3 of 4 notes"], 3))
         self.assertLessEqual({"The code has changed: 2", "Not confirmed for a long time: 1"}, set(self.tab.each("h3")))
 
     def test_in_a_narrow_window_back_leads_to_the_list_where_it_was(self):

@@ -72,7 +72,8 @@ class Reviewing(Case):
         api.commit({"a.py": "limit = 6\n"})
         reply = self.ok("review", cwd=api)
         self.assertEqual(reply["totals"], {"stale": 1, "similar": 1, "dangling": 1, "unreadable": 1, "conflicts": 0})
-        self.assertEqual(reply["dangling"], [{"id": "links", "rel": "depends-on", "dst": "absent", "sound": []}])
+        link = {"id": "links", "root": "personal", "rel": "depends-on", "dst": "absent", "sound": []}
+        self.assertEqual(reply["dangling"], [link])
         self.assertEqual(reply["unreadable"][0]["path"], str(broken))
         self.assertRegex(self.text("review", cwd=api), r"(?s)data, not.*\+limit = 6.*5 masks.*absent.*broken\.md")
         broken.unlink()
