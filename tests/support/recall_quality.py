@@ -70,6 +70,8 @@ def figures(answers):
     found = {"MRR@10": percent(each.rank and 1 / each.rank for each in answered)}
     for kind in ("mixed", "other words"):
         found[f"MRR@10, {kind}"] = percent(each.rank and 1 / each.rank for each in answered if each.kind == kind)
+    found["right note first"] = percent(each.rank == 1 for each in answered)
+    found["right note in the first five"] = percent(0 < each.rank <= 5 for each in answered)
     found["right first answers that are weak"] = percent(each.is_doubted for each in answered if each.rank == 1)
     found["unanswerable, weak or empty"] = percent(each.is_doubted for each in given if each not in answered)
     for kind in ("near", "far"):
