@@ -33,7 +33,7 @@ class Readme(Case):
     def setUp(self):
         """The working folder is a clone that also holds a copied .pyz, and `python` is this one."""
         super().setUp()
-        for name in ("Makefile", "build_zipapp.py", "agent_memory.py"):
+        for name in ("build_zipapp.py", "agent_memory.py"):
             shutil.copy(ROOT / name, self.cwd)
         for name in ("skills", "data"):
             shutil.copytree(ROOT / name, self.cwd / name)
@@ -49,23 +49,27 @@ class Readme(Case):
         self.assertEqual((result.code, result.err), (0, ""), result)
         return result.out
 
-    @unittest.skipUnless(shutil.which("make"), "needs make")
     def test_it_sets_up_and_the_example_prints_what_is_shown(self):
         steps = [line for block in blocks(FIRST_SCREEN, "sh") for line in block.splitlines()]
         steps.remove("make test")
         (example,) = blocks(FIRST_SCREEN, "console")
         typed = re.findall(r"(?m)^\$ (.*)", example)
-        self.assertEqual(re.findall(r"\$ agent-memory (\w+)", example), ["remember", "recall", "verify", "share"])
-        self.repo("orders", {"src/pay.py": "MAX_ATTEMPTS = 3\n"})
-        printed = self.shell([*steps, f"cd '{self.scratch}/orders'", "echo EXAMPLE", *typed]).partition("EXAMPLE\n")[2]
+        repo = self.repo("orders", {"src/pay.py": "MAX_ATTEMPTS = 3\n"})
+        printed = self.shell([*steps, f"cd '{repo.path}'", "echo EXAMPLE", *typed]).partition("EXAMPLE\n")[2]
         self.assertEqual(undated(printed), undated(re.sub(r"(?m)^\$ .*\n", "", example)))
-        self.assertEqual((self.cwd / "dist" / PYZ.name).read_bytes(), PYZ.read_bytes())
 
-    def test_the_ways_without_make_set_up(self):
+        event = {"hook_event_name": "PreToolUse", "session_id": "chat", "cwd": str(repo.path), "tool_name": "Bash"}
+        answer = self.spawn([self.launcher, "hook"], {**event, "tool_input": {"command": "npm install left-pad"}}).json
+        self.assertEqual(
+            [answer["hookSpecificOutput"]["permissionDecisionReason"] + "\n"], blocks(FIRST_SCREEN, "text")
+        )
+
+    def test_a_copy_of_the_file_and_a_clone_each_set_up(self):
         # pip needs a package index, so tests/peers/test_packaging.py tries that way.
         printed = self.shell(re.findall(r"`(python [^`]+)`", FIRST_SCREEN))
         self.assertEqual(printed.count("Launcher: installed"), 2)
         self.assertTrue(self.launcher.is_file())
+        self.assertEqual((self.cwd / "dist" / PYZ.name).read_bytes(), PYZ.read_bytes())
 
 
 class Pages(unittest.TestCase):
