@@ -7337,6 +7337,10 @@ class FileDiff:
         deletions = [hunk for hunk in self.hunks_touching(place) if not hunk.new]
         deleted_count = sum(len(set(hunk.old).intersection(numbers)) for hunk in deletions)
         if deleted_count != len(numbers):
+            # Git may pair the wrong blank lines, and so put an edited line in the next hunk.
+            nearby = [line for hunk in self.hunks_touching(place, DIFF_CONTEXT) for line in hunk.new]
+            if len(numbers) == 1 and (edited := self._most_similar_line(place.line, nearby, SAME_PREFIX_SIMILARITY)):
+                return self._new_place(edited, edited), False
             return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end)), False
 
         # All the lines were deleted, but similar ones may have been added elsewhere in the file.
@@ -7356,7 +7360,8 @@ class FileDiff:
     def diff(self, place: Citation, now: Citation | None, redact: Redactor) -> str:
         """Format the hunks that touch an old place, or else those beside it, as a unified diff with secrets masked.
 
-        Long hunks are cut down to the lines near `place` on the old side, and near `now` on the new side.
+        The hunk that `now` starts in is added. Long hunks are cut down to the lines near `place` on the old side, and
+        near `now` on the new side.
         """
         if any(b"\0" in line for line in self.old.lines + self.new.lines):
             return "… not a text file"
@@ -7367,7 +7372,8 @@ class FileDiff:
 
         lines: list[str] = []
         shown_to = 0
-        hunks = self.hunks_touching(place) or self.hunks_touching(place, CONTEXT_LINES)
+        at_place = set(self.hunks_touching(place) or self.hunks_touching(place, CONTEXT_LINES))
+        hunks = [hunk for hunk in self.hunks if hunk in at_place or (now and now.line in hunk.new)]
         for hunk, following in zip(hunks, [*hunks[1:], None]):
             room = self._room_around(hunk)
             start = max(hunk.old.start - DIFF_CONTEXT, shown_to, room.start)
@@ -20636,7 +20642,8 @@ def _explain_lost_citation(spelling: str, state: AnchorState) -> str:
     if state.status == "unknown":
         return f"{spelling} cannot be checked in this working tree"
     guess = state.now._replace(name="").to_text() if state.now else "PATH:LINE"
-    return f"{describe_change(state)}; if the note still holds, add --at {bash_quote(f'{spelling}={guess}')}"
+    flag = f"--at {bash_quote(f'{spelling}={guess}')}"
+    return f"{describe_change(state)}; if the note still holds, check where that code is now and add {flag}"
 
 
 def _places_now(checkout: Checkout, note: Note, redirections: Mapping[Citation, Citation]) -> dict[str, Citation]:
@@ -21080,8 +21087,8 @@ def verify_notes(
 
 
 def checked_line(checked: int, unchecked: int) -> str:
-    """Return the line that says how many notes were checked against their cited code, and how many could not be."""
-    return f"{plural(checked, 'note')} checked against cited code; {unchecked} could not be."
+    """Return the line that says how many notes were checked against their cited code, and how many were not."""
+    return f"{plural(checked, 'note')} checked against cited code; {unchecked} with no code to check here."
 
 
 def movable_lines(count: int) -> list[str]:

@@ -18,6 +18,15 @@ class Showing(Cited):
         self.assertEqual(self.diff().split("\n"), ["@@ -25 +215 @@", *around[:2], *change, *around[2:]])
         self.assertRegex(self.text("verify", "--diff", cwd=self.api), r"(?s)> See pkg/a.py:27 for it.*\n\+    ship_5")
 
+    def test_a_short_line_that_was_edited_and_pushed_down_is_found_and_shown(self):
+        for rest in ("", "\ndef fetch(url, retries={}):\n    pass\n"):
+            self.api.commit({"pkg/a.py": "TIMEOUT = 30\n" + rest.format(3)})
+            self.cite(f"pkg/a.py:1 of {len(rest)}")
+            put(self.file, "import time\n\nTIMEOUT = 10\n" + rest.format(5))
+            self.assertIn("+TIMEOUT = 10", self.diff())
+            error = self.refused("verify", "n", "--confirm", cwd=self.api)["error"]
+            self.assertIn("--at pkg/a.py:1=pkg/a.py:3", error)
+
     def test_a_deleted_file_shows_the_cited_lines_and_counts_the_rest(self):
         self.file.unlink()
         self.assertRegex(self.diff(), r"(?s)^@@.*\n-… 24 lines\n.*-    ship_5 = .*\n-… 19 lines$")
