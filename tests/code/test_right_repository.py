@@ -334,8 +334,9 @@ class Submodule(Chats):
         parent.git("config", "-f", ".gitmodules", f"submodule.{path}.path", path)
         parent.git("config", "-f", ".gitmodules", f"submodule.{path}.url", child.path)
         parent.commit()
-        (parent.path / path / ".git").rename(self.scratch / f"{child.path.name}.git")
-        put(parent.path / path / ".git", f"gitdir: {(self.scratch / child.path.name).as_posix()}.git\n")
+        git_folder = (parent.path / path / ".git").rename(self.scratch / f"{child.path.name}.git")
+        relative = os.path.relpath(git_folder, parent.path / path).replace(os.sep, "/")
+        put(parent.path / path / ".git", f"gitdir: {relative}\n")
         return Repo(parent.path / path, self.env)
 
     def test_a_chat_inside_gets_the_parents_constraints_too(self):
