@@ -5,7 +5,9 @@ set NoDefaultCurrentDirectoryInExePath=1
 set "runner=%~dp0..\lib\agent-memory\run.py"
 if not exist "%runner%" goto missing
 set "python={python}"
+if not defined python goto search
 if exist "%python%" goto run
+:search
 set "python=py"
 py -IS -c "{probe}" <nul >nul 2>nul
 if %errorlevel% equ 0 goto run

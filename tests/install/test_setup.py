@@ -225,7 +225,7 @@ class Overrides(Installing):
             self.assertTrue((stand_in / name).is_file(), name)
 
     def test_opencode_and_devin_are_found_under_the_xdg_folder(self):
-        self.have("xdg/opencode", "xdg/devin")
+        self.have("xdg/opencode", f"{APPS}/devin" if WINDOWS else "xdg/devin")
         found = statuses(self.install("--dry-run", env={"XDG_CONFIG_HOME": self.home / "xdg"}))
         self.assertEqual({tool for tool, status in found.items() if status != "skipped"}, {"opencode", "windsurf"})
 
