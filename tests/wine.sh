@@ -11,7 +11,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export HOME="$scratch" LANG=C.UTF-8 WINEPREFIX="$PWD/.wine/prefix" WINEDEBUG=-all
 export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe="
-WINEPATH=$(printf 'Z:%s;' "$tools" "$tools/Library/bin" | tr / '\\')
+# No entry may be empty: at one, Wine's cmd stops looking for a program and reports success.
+WINEPATH=$(printf 'Z:%s;Z:%s' "$tools" "$tools/Library/bin" | tr / '\\')
 export WINEPATH
 
 # Through pipes, because Python cannot use a Unix file or terminal as a Windows handle.

@@ -492,7 +492,7 @@ class Launcher(Installing):
         self.assertEqual(result.code, 1)
         self.assertIn("agent-memory.pyz setup", result.err)
         path = os.pathsep.join([os.path.dirname(sys.executable), self.env["PATH"]])
-        self.assertEqual(self.launch("tree", env={"PATH": path}).code, 0)
+        self.assertTrue(self.launch("--json", "tree", env={"PATH": path}).json["ok"])
 
     @windows_only
     def test_the_cmd_script_is_ascii_with_crlf_and_has_a_twin_for_git_bash(self):
