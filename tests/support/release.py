@@ -65,6 +65,10 @@ class Home(Sandbox):
                 (self.home / name).mkdir(0o700)
             else:
                 put(self.home / name, self.filled(data)).chmod(0o700 if name in special["executable"] else 0o600)
+        remote_record = self.store / "sync" / "remote.json"
+        if WINDOWS and remote_record.exists():  # its paths are compared as text, and were recorded on Linux
+            paths = json.loads(remote_record.read_bytes())
+            put(remote_record, json.dumps({key: os.path.normpath(path) for key, path in paths.items()}))
         if not WINDOWS:
             for name, target in special["links"].items():
                 (self.home / name).parent.mkdir(parents=True, exist_ok=True)
