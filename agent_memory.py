@@ -445,14 +445,22 @@ class Policy:
             for kind in [kind for kind in value if not kind.startswith("_")]:
                 with self._failing_closed(f"{path}, at the pattern {kind}"):
                     self.secret_patterns.append((kind, _check_secret_pattern(value[kind])))
+        elif key == "keepAddresses":
+            patterns = self._sound_entries(f"{path}, at {key}", value, as_address_pattern)
+            if is_the_machines:
+                self.kept_addresses += patterns
         else:
-            kept = self.kept_addresses if key == "keepAddresses" else self.subscriptions
-            check = as_address_pattern if key == "keepAddresses" else _as_full_path
-            for entry in value:
-                with self._failing_closed(f"{path}, at {key}"):
-                    checked = check(entry)
-                    if is_the_machines:
-                        kept.append(checked)
+            folders = self._sound_entries(f"{path}, at {key}", value, _as_full_path)
+            if is_the_machines:
+                self.subscriptions += folders
+
+    def _sound_entries(self, place: str, entries: Iterable[object], check: Callable[[object], str]) -> list[str]:
+        """Return the entries of a list that pass their check, and record the fault of any other."""
+        sound = []
+        for entry in entries:
+            with self._failing_closed(place):
+                sound.append(check(entry))
+        return sound
 
     def refusal(self, what: str) -> str:
         """Return the message for something that this policy forbids."""
