@@ -7345,11 +7345,7 @@ class FileDiff:
         deletions = [hunk for hunk in self.hunks_touching(place) if not hunk.new]
         deleted_count = sum(len(set(hunk.old).intersection(numbers)) for hunk in deletions)
         if deleted_count != len(numbers):
-            # Git may pair the wrong blank lines, and so put an edited line in the next hunk.
-            nearby = [line for hunk in self.hunks_touching(place, DIFF_CONTEXT) for line in hunk.new]
-            if len(numbers) == 1 and (edited := self._most_similar_line(place.line, nearby, SAME_PREFIX_SIMILARITY)):
-                return self._new_place(edited, edited), False
-            return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end)), False
+            return self._place_of_rewritten(place), False
 
         # All the lines were deleted, but similar ones may have been added elsewhere in the file.
         if not distinctive:
@@ -7359,6 +7355,14 @@ class FileDiff:
             return None, True
         first = elsewhere - (distinctive[0] - place.line)
         return self._new_place(first, first + len(numbers) - 1), False
+
+    def _place_of_rewritten(self, place: Citation) -> Citation:
+        """Guess which new lines stand for old ones that were replaced by lines unlike them."""
+        if place.line == place.end:  # Git may pair the wrong blank lines, and so put an edited line in the next hunk.
+            nearby = [line for hunk in self.hunks_touching(place, DIFF_CONTEXT) for line in hunk.new]
+            if edited := self._most_similar_line(place.line, nearby, SAME_PREFIX_SIMILARITY):
+                return self._new_place(edited, edited)
+        return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end))
 
     def _new_place(self, first: int, last: int) -> Citation:
         """Return a citation of these lines in the new file, clamped to the lines that it has."""
