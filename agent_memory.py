@@ -12788,6 +12788,14 @@ class NotePair(NamedTuple):
     second: Note
     kind: str  # opposed, repeated, same-id or superseded
     why: str
+    difference: str | None = None  # between opposed notes: number, name or negation
+
+
+class Similarity(NamedTuple):
+    """How one note repeats or contradicts another."""
+
+    phrase: str  # such as "much in common with"
+    difference: str | None = None  # if they contradict each other: number, name or negation
 
 
 class ComparableNote:
@@ -12819,8 +12827,8 @@ class ComparableNote:
         return statement_of(self.note.body)
 
 
-def describe_similarity(first: ComparableNote, second: ComparableNote) -> str | None:
-    """Say how two notes repeat or contradict each other, in a phrase such as "much in common with", or else None."""
+def similarity_of(first: ComparableNote, second: ComparableNote) -> Similarity | None:
+    """Work out how two notes repeat or contradict each other. Return None if they do neither."""
     by_text = jaccard_similarity(first.text, second.text)
     difference = None
     if not first.title.isdisjoint(second.title):
@@ -12828,19 +12836,19 @@ def describe_similarity(first: ComparableNote, second: ComparableNote) -> str | 
     if not difference and by_text >= 0.5:
         difference = disagreement(first.body, second.body)
     if difference == "negation":
-        return "the opposite claim to"
+        return Similarity("the opposite claim to", difference)
     if difference:
-        return f"the same claim, with another {difference}, as"
+        return Similarity(f"the same claim, with another {difference}, as", difference)
 
     has_same_subject = jaccard_similarity(first.title, second.title) >= 0.5 or not first.places.isdisjoint(
         second.places
     )
     if by_text >= 0.5 or (by_text >= 0.25 and has_same_subject):
-        return "much in common with"
+        return Similarity("much in common with")
     if by_text >= 0.18 and first.vector and cosine(first.vector, second.vector) >= SAME_MEANING:
-        return "much the same meaning as"
+        return Similarity("much the same meaning as")
     if first.note.title.lower() == second.note.title.lower():
-        return "the same title as"
+        return Similarity("the same title as")
     return None
 
 
@@ -12856,9 +12864,9 @@ def similar_note(index: IndexReader, indexed: IndexedNote) -> tuple[str, str] | 
 
     comparable = ComparableNote(indexed.note)
     for other in index.notes(hit.ref for hit in hits if hit.ref.id != indexed.ref.id):
-        how = describe_similarity(comparable, ComparableNote(other.note))
-        if how and not other.note.as_last_seen:
-            return other.ref.id, how
+        similarity = similarity_of(comparable, ComparableNote(other.note))
+        if similarity and not other.note.as_last_seen:
+            return other.ref.id, similarity.phrase
     return None
 
 
@@ -12891,10 +12899,11 @@ def similar_pairs(notes: Iterable[Note]) -> list[NotePair]:
         for other in neighbours:
             if is_unedited_repository_text(other.note) and is_unedited_repository_text(current.note):
                 continue  # only the pages that they were imported from could be fixed
-            how = describe_similarity(other, current)
-            if how and other.note.id != current.note.id and not _are_linked(other.note, current.note):
-                kind = "opposed" if "claim" in how else "repeated"
-                pairs.append(NotePair(other.note, current.note, kind, f"one has {how} the other"))
+            similarity = similarity_of(other, current)
+            if similarity and other.note.id != current.note.id and not _are_linked(other.note, current.note):
+                kind = "opposed" if similarity.difference else "repeated"
+                why = f"one has {similarity.phrase} the other"
+                pairs.append(NotePair(other.note, current.note, kind, why, similarity.difference))
         for group in groups:
             group.append(current)
     return sorted(pairs, key=lambda pair: pair.kind != "opposed")
@@ -21241,6 +21250,12 @@ def _excerpt(note: Note, compared_with: Iterable[Note] = ()) -> Excerpt:
     return {**brief_of(note), "updated": note.updated, "body": Budget(PAIR_BODY_BYTES).cut(body)}
 
 
+def _pair_data(pair: NotePair) -> SimilarPair:
+    """Return a pair of notes for a reply, with an excerpt of each that shows where they differ."""
+    excerpts = [_excerpt(pair.first, [pair.second]), _excerpt(pair.second, [pair.first])]
+    return {"ids": [pair.first.id, pair.second.id], "kind": pair.kind, "why": pair.why, "notes": excerpts}
+
+
 def _pair_lines(pair: SimilarPair) -> list[str]:
     """Render two similar notes as a line with their ids and the reason, and a quoted excerpt of each."""
     lines = [f"- {' and '.join(pair['ids'])}: {pair['why']}"]
@@ -21355,6 +21370,26 @@ def _files_to_fix(session: Session) -> list[FileToFix]:
     return files
 
 
+class ToReview(NamedTuple):
+    """What needs a person, apart from stale notes."""
+
+    conflicts: list[Conflict]
+    pairs: list[NotePair]
+    dangling: list[Dangling]
+    unreadable: list[FileToFix]
+
+
+def find_things_to_review(session: Session, indexed_notes: Iterable[IndexedNote]) -> ToReview:
+    """Find the similar pairs and dangling links among these notes, and the store's conflicts and unreadable files."""
+    active = [indexed.note for indexed in indexed_notes if not indexed.note.archived]
+    return ToReview(
+        conflicts=sync_conflicts(session.store),
+        pairs=_team_pairs(active) + similar_pairs(active),
+        dangling=_dangling_links(session.index, active),
+        unreadable=_files_to_fix(session),
+    )
+
+
 def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
     """Run `review`: list what needs a person, as far as the budget allows.
 
@@ -21366,12 +21401,7 @@ def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
     imported = {indexed.ref.id: indexed.note for indexed in indexed_notes if is_unedited_repository_text(indexed.note)}
     stale_imports = [imported[stale_note["id"]] for stale_note in found.stale if stale_note["id"] in imported]
     all_stale = [stale_note for stale_note in found.stale if stale_note["id"] not in imported]
-
-    active = [indexed.note for indexed in indexed_notes if not indexed.note.archived]
-    pairs = _team_pairs(active) + similar_pairs(active)
-    links = _dangling_links(session.index, active)
-    files = _files_to_fix(session)
-    all_conflicts = sync_conflicts(session.store)
+    all_conflicts, pairs, links, files = find_things_to_review(session, indexed_notes)
 
     # Each list may take a share of the budget, and the stale notes get what is left.
     limit = session.limits.review_bytes if budget is None else budget
@@ -21379,12 +21409,8 @@ def review(session: Session, budget: int | None = BUDGET) -> ReviewReply:
     conflicts = room.first(all_conflicts, lambda conflict: lines_size(_conflict_lines(conflict)), limit // 4)
     unreadable = room.first(files, lambda file: lines_size(_unreadable_file_lines(file)), limit // 10)
     dangling = room.first(links, lambda link: lines_size(_dangling_lines(link)), limit // 10)
-    described: Iterator[SimilarPair] = (
-        {"ids": [one.id, other.id], "kind": kind, "why": why, "notes": [_excerpt(one, [other]), _excerpt(other, [one])]}
-        for one, other, kind, why in pairs
-    )
     pairs_share = limit // 4 if all_stale else limit
-    similar = room.first(described, lambda pair: lines_size(_pair_lines(pair)), pairs_share)
+    similar = room.first(map(_pair_data, pairs), lambda pair: lines_size(_pair_lines(pair)), pairs_share)
     stale = stale_notes_with_diffs(session, all_stale, room)
 
     return {
@@ -24189,7 +24215,8 @@ tool("list_memories", list_memories, "Browse memories.")
 # ==================================================================================================
 # The page is data/view.html. Note text reaches it only as JSON, and its script shows that only as text.
 
-PAGE_REVIEW_BYTES = 2 * MIB
+PAGE_DIFF_BYTES = 2 * MIB
+MAX_PAGE_PAIRS = 2000  # Many notes that are all alike make far more pairs than there are notes.
 
 if TYPE_CHECKING:
 
@@ -24243,6 +24270,19 @@ def _page_note(session: Session, indexed: IndexedNote, stale_note: StaleNote | N
     }
 
 
+def _page_review(repo: str | None, found: ToReview) -> Json:
+    """Return the data for the page's list "To review". Stale notes are not in it, as each note says if it is one."""
+    pairs = found.pairs[:MAX_PAGE_PAIRS]
+    return {
+        "repo": repo,
+        "conflicts": found.conflicts,
+        "similar": [{**_pair_data(pair), "difference": pair.difference} for pair in pairs],
+        "pairsLeftOut": len(found.pairs) - len(pairs),
+        "dangling": found.dangling,
+        "unreadable": found.unreadable,
+    }
+
+
 def _json_for_script(value: object) -> str:
     """Return a value as JSON that is safe inside an HTML script element."""
     return to_json(value).replace("<", "\\u003c")
@@ -24258,9 +24298,10 @@ def write_view(
 
     session.workspace.require_readable_policy()
     checkout = session.checkout
-    to_review: Json = {**review(session, PAGE_REVIEW_BYTES), "stale": []}  # The page's notes say which are stale.
-    stale = check_notes_here(session).stale
-    with_diffs = stale_notes_with_diffs(session, stale, Budget(PAGE_REVIEW_BYTES))  # the first, as many as fit
+    notes_here = notes_to_check(session.index, checkout)
+    to_review = _page_review(checkout.name, find_things_to_review(session, notes_here))
+    stale = check_notes(checkout, notes_here, session.limits.stale_review_commits).stale
+    with_diffs = stale_notes_with_diffs(session, stale, Budget(PAGE_DIFF_BYTES))  # the first, as many as fit
     stale_notes = {(entry["id"], entry["root"]): entry for entry in with_diffs + stale[len(with_diffs) :]}
     notes = [
         _page_note(session, indexed, stale_notes.get((indexed.ref.id, indexed.note.kind.label)))

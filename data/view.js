@@ -284,10 +284,10 @@ for (const note of notes.filter(each => each.outOfDate)) {
   if (note.imported) addFinding(kind, [note], note.stale, "Import its page again.", "/curate Import this repository's changed pages again.");
   else addFinding(kind, [note], note.stale, step, `/curate Check whether the note “${note.id}” still holds.`);
 }
-for (const {notes: pair, ids, kind, why} of review.similar) {
-  const [first, second] = ids.map(id => `“${id}”`), differing = why.match(/with another (\w+)/)?.[1];
+for (const {notes: pair, ids, kind, why, difference: differing} of review.similar) {
+  const [first, second] = ids.map(id => `“${id}”`);
   const [problem, step, prompt] = {
-    opposed: [differing ? `They give a different ${differing} for the same thing.` : "They claim opposite things.",
+    opposed: [differing === "negation" ? "They claim opposite things." : `They give a different ${differing} for the same thing.`,
       "Decide which is right, and have it supersede the other.", `The notes ${first} and ${second} contradict each other. Find out which is right.`],
     repeated: [why[0].toUpperCase() + why.slice(1) + ".", "Keep one, with anything that only the other has.",
       `Make one note of ${first} and ${second}, if they say the same.`],
@@ -308,7 +308,6 @@ for (const {path, root, error} of review.unreadable) {
   const step = root === "org" ? "Tell whoever keeps the organisation's folder." : "Fix the file in an editor, or have your agent do it.";
   addFinding("unreadable", [], `${path}: ${error}`, step, "Run agent-memory doctor, and help me with the note files that it names.");
 }
-const notListed = ["conflicts", "similar", "dangling", "unreadable"].reduce((sum, name) => sum + review.totals[name] - review[name].length, 0);
 
 function copyable(text) {
   const code = make("code", {}, text);
@@ -335,7 +334,7 @@ function reviewArticle() {
   const scope = review.repo ? `notes of ${review.repo} and the global ones` : "global notes";
   const advice = findings.length ? "/curate in a chat goes through all of them. Run “agent-memory view” again afterwards." : "Nothing needs a look.";
   return make("article", {}, make("h2", {}, "To review"), make("p", {}, `This covers the ${scope}. ${advice}`), sections,
-    notListed > 0 && make("small", {}, `${notListed} more did not fit on this page.`));
+    review.pairsLeftOut > 0 && make("small", {}, `${review.pairsLeftOut} more pairs of similar notes did not fit on this page.`));
 }
 
 // ---- A note
@@ -581,7 +580,7 @@ for (const [value, label] of Object.entries(ROOTS)) {
   if (notes.some(note => note.root === value)) get("root").append(make("option", {value}, label));
 }
 get("root").hidden = notes.every(note => note.root === "personal");
-Object.assign(get("review"), {href: "#" + REVIEW, textContent: `To review: ${findings.length + notListed}`});
+Object.assign(get("review"), {href: "#" + REVIEW, textContent: `To review: ${findings.length + review.pairsLeftOut}`});
 get("more").addEventListener("click", () => addRows(get("list").childElementCount + 5 * ROWS));
 new IntersectionObserver(([more]) => more.isIntersecting && more.target.click()).observe(get("more"));
 document.querySelector("header").addEventListener("input", onInput);

@@ -234,6 +234,23 @@ class ViewPage(unittest.TestCase):
             [*self.tab.each(".prompt button"), self.tab.value("String(getSelection())")], ["Copied", prompts[2]]
         )
 
+    def test_a_contradiction_says_how_the_two_notes_differ(self):
+        for first, second, problem in (
+            ("Deploys run on Fridays", "Deploys never run on Fridays", "They claim opposite things"),
+            ("Sessions are stored in Redis", "Sessions are stored in Postgres", "They give a different name"),
+        ):
+            self.tab.load(page_of(note("first", title=first), note("second", title=second)) + "#!review")
+            self.assertIn(problem, self.tab.each(".finding")[0])
+
+    def test_pairs_that_do_not_fit_on_the_page_are_counted(self):
+        box = self.in_repository()
+        for number in range(600):
+            put(box.store / "notes" / f"twin-{number}.md", "---\nscope: global\n---\n# Same\n\nSame.\n")
+        total = box.ok("review")["totals"]["similar"]
+        self.show(box, "#!review")
+        self.assertEqual(self.tab.each("main h3, #review"), [f"To review: {total}", "These may say the same: 2000"])
+        self.assertRegex(self.tab.each("main article > small")[0], f"^{total - 2000} more pairs")
+
     def test_a_finding_goes_to_the_right_one_of_two_notes_with_one_id(self):
         box = self.in_repository()
         box.write(note("queue", body="Mine.", edges=[{"rel": "depends-on", "dst": "gone"}]))
