@@ -6854,6 +6854,9 @@ HEADER = (
     r"(?:(?:async )?(?:def|class|module|function|sub) |- \w+:"
     r"""|(?:[\w"'@$]|#\w+\().*(?:[:{(\[,)>]|\bdo(?: \|.*\|)?)$)"""
 )
+# A line that ends the scopes opened at its indent or deeper, as a call such as `log(order)` looks like a header too.
+# That is an indented statement, unless it continues a function. Unindented words may be in a string, so few count.
+SCOPE_END = r"""\s+(?!(?:where|rescue|else|ensure)\b)[\w"'@$]|(?:if|for|foreach|while|try|with|switch|case)\b|/\*\*"""
 EXTENSIONS_WITH_LABELS = (".c", ".h", ".cc", ".cpp", ".hpp", ".go")  # in these, `name:` is a label and opens no scope
 # A header's name runs up to its parameters. If they start with a string, such as a test's title, it is the whole line.
 HEADER_NAME = r""".*?\w(?=\((?!["'`]))|.*"""
@@ -6981,6 +6984,8 @@ class CitedFile:
             if name := self._header_name(line):
                 opened.append(crc32(name.encode(), scope))
                 enclosing = [*outer, (indent, opened[-1])]
+            elif regex(SCOPE_END).match(line.decode("latin-1")):
+                enclosing = outer
         return scope, opened
 
     @functools.cached_property

@@ -181,6 +181,39 @@ class CopyThatStartsAlike(InRepository):
     def test_an_item_of_a_list(self):
         self.assert_changed("a.yml", "jobs:\n", "  - name: charge\n", "  - name: charge-legacy\n")
 
+    def test_a_method_whose_header_goes_on_at_its_own_indent(self):
+        rest = "<T>(order: T)\n    where\n        T: Priced,\n    {\n"
+        original, copy = f"    fn charge{rest}", f"    }}\n    fn charge_legacy{rest}"
+        self.assert_changed("a.rs", "impl Till {\n", original, copy, " " * 8)
+
+    def test_the_part_of_a_method_that_handles_errors(self):
+        self.assert_changed("a.rb", "class Till\n", "  def charge\n  rescue\n", "  end\n  def legacy\n  rescue\n")
+
+
+class EditAboveABlock(InRepository):
+    def assert_moved(self, path, start, added, opening, indent=" " * 8):
+        """Put `added` before the block that holds the cited line. It looks like a header, but encloses nothing."""
+        block = opening + "".join(f"{indent}step_{step} = apply(order, {step})\n" for step in range(15))
+        self.api = self.repo(files={path: start + block})
+        self.write(note("cited", body=f"See {path}:{line_in(start + block)}."), cwd=self.api)
+        self.api.commit({path: start + added + block})
+        self.assertEqual(self.anchors("cited"), [(line_in(start + added + block), "moved")])
+
+    def test_a_call_before_a_condition(self):
+        self.assert_moved("a.py", "def charge(order):\n", "    log(order)\n", "    if order:\n")
+
+    def test_a_call_of_several_lines_before_an_expression_of_several(self):
+        self.assert_moved("a.rs", "fn charge() {\n", "    log(\n        order,\n    );\n", "    let total = prices\n")
+
+    def test_parameters_that_were_put_on_lines_of_their_own(self):
+        self.assert_moved("a.py", "def charge(\n    order,\n", "    retries=3,\n", "):\n    for item in order:\n")
+
+    def test_a_function_before_code_at_the_top_level(self):
+        self.assert_moved("a.py", "def charge():\n    pass\n", "def tax():\n    pass\n", "if ready:\n", " " * 4)
+
+    def test_a_function_before_the_next_ones_comment(self):
+        self.assert_moved("a.js", "function charge() {\n}\n", "function tax() {\n}\n", "/**\n", " * ")
+
 
 class Marked(InRepository):
     PROMPT = "Make the webhook sender retry failed deliveries"
