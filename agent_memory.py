@@ -7362,9 +7362,12 @@ class FileDiff:
         return self._new_place(first, first + len(numbers) - 1), False
 
     def _place_of_rewritten(self, place: Citation) -> Citation:
-        """Guess which new lines stand for old ones that were replaced by lines unlike them."""
-        if place.line == place.end:  # Git may pair the wrong blank lines, and so put an edited line in the next hunk.
-            nearby = [line for hunk in self.hunks_touching(place, DIFF_CONTEXT) for line in hunk.new]
+        """Guess which new lines stand for old ones that have no clear successor and were not simply deleted."""
+        own = self.hunks_touching(place)
+        if own and place.line == place.end:
+            # Git may pair the wrong blank lines, and so put an edited line in the next hunk, which then has grown.
+            grown = [hunk for hunk in self.hunks_touching(place, DIFF_CONTEXT) if len(hunk.new) > len(hunk.old)]
+            nearby = [line for hunk in unique(own + grown) for line in hunk.new]
             if edited := self._most_similar_line(place.line, nearby, SAME_PREFIX_SIMILARITY):
                 return self._new_place(edited, edited)
         return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end))
@@ -7732,10 +7735,12 @@ class CodeTracker:
             return AnchorState(anchor, "changed", None, is_sure)
 
         length = line_count(anchor)
-        is_unedited = file.lines_at(now.line, length) == cited.file.lines_at(cited.place.line, length)
+        old_lines = cited.file.lines_at(cited.place.line, length)
+        is_unedited = file.lines_at(now.line, length) == old_lines
         if is_unedited and file.is_copy(anchor, now.line):  # git may take the copy for the original
             return AnchorState(anchor, "changed")
-        if is_sure and not anchor.name and file_diff.leaves_untouched(cited.place):
+        has_word = is_distinctive(old_lines, least=1)  # a bracket says nothing without the lines around it
+        if has_word and not anchor.name and file_diff.leaves_untouched(cited.place):
             checksum = cited.file.checksum(cited.place.line, length, NO_CONTEXT)
             if all(len(version.find(checksum, length, NO_CONTEXT)) == 1 for version in (cited.file, file)):
                 return intact_state(anchor, now)

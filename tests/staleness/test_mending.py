@@ -27,6 +27,25 @@ class Showing(Cited):
             error = self.refused("verify", "n", "--confirm", cwd=self.api)["error"]
             self.assertIn("--at pkg/a.py:1=pkg/a.py:3", error)
 
+    def test_the_edit_of_a_like_line_nearby_is_not_taken_for_the_cited_ones(self):
+        self.api.commit({"pkg/a.py": "if a:\n    wait = 30\nelse:\n    wait = 60\n"})
+        self.cite("pkg/a.py:2")
+        put(self.file, "if a:\n    log(a)\n    wait = fast_wait()\nelse:\n    wait = 90\n")
+        self.assertIn("--at pkg/a.py:2=pkg/a.py:3", self.refused("verify", "n", "--confirm", cwd=self.api)["error"])
+
+    def test_a_short_line_that_is_still_there_is_not_taken_for_a_like_new_one(self):
+        self.api.commit({"pkg/a.py": "import os\nPORT = 80\nDEBUG = 0\nPORT = 80\n"})
+        self.cite("pkg/a.py:2")
+        put(self.file, "import sys\nPORT = 80\nPORT = 8080\nDEBUG = 0\nPORT = 80\n")
+        self.assertIn("--at pkg/a.py:2=pkg/a.py:2", self.refused("verify", "n", "--confirm", cwd=self.api)["error"])
+
+    def test_a_short_line_has_only_moved_if_it_is_unique_and_has_a_word(self):
+        for line, status in (("TIMEOUT = 45", "moved"), ("}", "changed")):
+            self.api.commit({"pkg/a.py": f"import os\n{line}\nBATCH = 50\n"})
+            self.cite(f"pkg/a.py:2 and its {status}")
+            put(self.file, f"import os\nimport json\n{line}\nBATCH = 60\n")
+            self.assertEqual(self.anchor()["status"], status)
+
     def test_a_deleted_file_shows_the_cited_lines_and_counts_the_rest(self):
         self.file.unlink()
         self.assertRegex(self.diff(), r"(?s)^@@.*\n-… 24 lines\n.*-    ship_5 = .*\n-… 19 lines$")
