@@ -21119,7 +21119,8 @@ def verify_notes(
 
 def checked_line(checked: int, unchecked: int) -> str:
     """Return the line that says how many notes were checked against their cited code, and how many were not."""
-    return f"{plural(checked, 'note')} checked against cited code; {unchecked} with no code to check here."
+    others = f"; {unchecked} with no cited code, or with some that is not here" if unchecked else ""
+    return f"{plural(checked, 'note')} checked against cited code{others}."
 
 
 def movable_lines(count: int) -> list[str]:
@@ -21381,7 +21382,7 @@ def _files_to_fix(session: Session) -> list[FileToFix]:
 
 
 class ToReview(NamedTuple):
-    """What needs a person, apart from stale notes."""
+    """The things that `review` and the page both list, apart from stale notes."""
 
     conflicts: list[Conflict]
     pairs: list[NotePair]
@@ -24288,7 +24289,8 @@ def _page_review(repo: str | None, found: ToReview) -> Json:
         "conflicts": found.conflicts,
         "similar": [{**_pair_data(pair), "difference": pair.difference} for pair in pairs],
         "pairsLeftOut": len(found.pairs) - len(pairs),
-        "dangling": found.dangling,
+        # Without `sound`, in which each link would repeat all of its note's other edges.
+        "dangling": [{key: value for key, value in link.items() if key != "sound"} for link in found.dangling],
         "unreadable": found.unreadable,
     }
 

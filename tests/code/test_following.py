@@ -64,7 +64,8 @@ class Renames(Cited):
         self.api.git("sparse-checkout", "set", "--cone", "docs")
         self.assertEqual([self.place(id)[0] for id in ("n", "inner")], ["unknown"] * 2)
         self.assertIn(
-            "0 notes checked against cited code; 2 with no code to check here.", self.text("verify", cwd=self.api)
+            "0 notes checked against cited code; 2 with no cited code, or",
+            self.text("verify", cwd=self.api),
         )
         self.assertNotIn("No note needs", self.text("verify", cwd=self.api))
         self.assertIn("cannot be checked", self.refused("verify", "n", "--confirm", cwd=self.api)["error"])

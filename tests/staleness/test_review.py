@@ -80,7 +80,7 @@ class Reviewing(Case):
         self.write({"id": "links", "edges": []}, {"id": "five", "edges": {"evidence-for": "fifty"}}, cwd=api)
         self.ok("verify", "cites", "--confirm", cwd=api)
         self.assertRegex(
-            self.text("review", cwd=api), "^Nothing needs a person here.\n1 note checked.*; 3 with no code"
+            self.text("review", cwd=api), "^Nothing needs a person here.\n1 note checked.*; 3 with no cited code"
         )
         self.assertEqual(self.ok("archive", "five", "fifty")["ids"], ["five", "fifty"])
         self.assertEqual(self.found("masks"), ["theirs"])
