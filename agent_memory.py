@@ -6854,9 +6854,14 @@ HEADER = (
     r"(?:(?:async )?(?:def|class|module|function|sub) |- \w+:"
     r"""|(?:[\w"'@$]|#\w+\().*(?:[:{(\[,)>]|\bdo(?: \|.*\|)?)$)"""
 )
-# A line that ends the scopes opened at its indent or deeper, as a call such as `log(order)` looks like a header too.
-# That is an indented statement, unless it continues a function. Unindented words may be in a string, so few count.
-SCOPE_END = r"""\s+(?!(?:where|rescue|else|ensure)\b)[\w"'@$]|(?:if|for|foreach|while|try|with|switch|case)\b|/\*\*"""
+# A line that ends the scopes opened at its indent or deeper. It is needed because a call such as `log(order)` looks
+# like a header. Anchors store scopes, so a change to this pattern or to HEADER makes stored anchors look like copies.
+SCOPE_END = (
+    # An indented statement, unless it is a label or goes on with a function that starts at the same indent.
+    r"""\s+(?!\w+:$|(?:where|throws|noexcept|begin|rescue|catch|else|ensure)\b)[\w"'@$]"""
+    # Unindented text may be inside a string, so it counts only if it opens a block or a doc comment.
+    r"|try:|(?:if|for|while|try|with) .*[:{]$|/\*\*"
+)
 EXTENSIONS_WITH_LABELS = (".c", ".h", ".cc", ".cpp", ".hpp", ".go")  # in these, `name:` is a label and opens no scope
 # A header's name runs up to its parameters. If they start with a string, such as a test's title, it is the whole line.
 HEADER_NAME = r""".*?\w(?=\((?!["'`]))|.*"""
@@ -7363,11 +7368,12 @@ class FileDiff:
 
     def _place_of_rewritten(self, place: Citation) -> Citation:
         """Guess which new lines stand for old ones that have no clear successor and were not simply deleted."""
-        own = self.hunks_touching(place)
-        if own and place.line == place.end:
-            # Git may pair the wrong blank lines, and so put an edited line in the next hunk, which then has grown.
-            grown = [hunk for hunk in self.hunks_touching(place, DIFF_CONTEXT) if len(hunk.new) > len(hunk.old)]
-            nearby = [line for hunk in unique(own + grown) for line in hunk.new]
+        if place.line == place.end and self.hunks_touching(place):
+            # Git may pair the wrong blank lines, and so put an edited line in the next hunk.
+            hunks = self.hunks_touching(place, DIFF_CONTEXT)
+            others = [line for hunk in hunks if place.line not in hunk.old for line in hunk.old[:MAX_COMPARED_LINES]]
+            taken = set(map(self.successor, others))
+            nearby = [line for hunk in hunks for line in hunk.new if line not in taken]
             if edited := self._most_similar_line(place.line, nearby, SAME_PREFIX_SIMILARITY):
                 return self._new_place(edited, edited)
         return self._new_place(self.new_line_number(place.line), self.new_line_number(place.end))
@@ -7735,12 +7741,10 @@ class CodeTracker:
             return AnchorState(anchor, "changed", None, is_sure)
 
         length = line_count(anchor)
-        old_lines = cited.file.lines_at(cited.place.line, length)
-        is_unedited = file.lines_at(now.line, length) == old_lines
+        is_unedited = file.lines_at(now.line, length) == cited.file.lines_at(cited.place.line, length)
         if is_unedited and file.is_copy(anchor, now.line):  # git may take the copy for the original
             return AnchorState(anchor, "changed")
-        has_word = is_distinctive(old_lines, least=1)  # a bracket says nothing without the lines around it
-        if has_word and not anchor.name and file_diff.leaves_untouched(cited.place):
+        if is_sure and not anchor.name and file_diff.leaves_untouched(cited.place):
             checksum = cited.file.checksum(cited.place.line, length, NO_CONTEXT)
             if all(len(version.find(checksum, length, NO_CONTEXT)) == 1 for version in (cited.file, file)):
                 return intact_state(anchor, now)

@@ -39,12 +39,17 @@ class Showing(Cited):
         put(self.file, "import sys\nPORT = 80\nPORT = 8080\nDEBUG = 0\nPORT = 80\n")
         self.assertIn("--at pkg/a.py:2=pkg/a.py:2", self.refused("verify", "n", "--confirm", cwd=self.api)["error"])
 
-    def test_a_short_line_has_only_moved_if_it_is_unique_and_has_a_word(self):
-        for line, status in (("TIMEOUT = 45", "moved"), ("}", "changed")):
-            self.api.commit({"pkg/a.py": f"import os\n{line}\nBATCH = 50\n"})
-            self.cite(f"pkg/a.py:2 and its {status}")
-            put(self.file, f"import os\nimport json\n{line}\nBATCH = 60\n")
-            self.assertEqual(self.anchor()["status"], status)
+    def test_a_short_line_that_now_stands_in_another_section_has_changed(self):
+        self.api.commit({"a.toml": "[prod]\ntls = true\nport = 1\n"})
+        self.cite("a.toml:2")
+        put(self.api.path / "a.toml", "[prod]\ntls = false\nport = 2\n[dev]\ntls = true\nport = 3\n")
+        self.assertEqual(self.anchor()["status"], "changed")
+
+    def test_a_short_line_is_found_in_a_next_hunk_that_has_not_grown(self):
+        self.api.commit({"pkg/a.py": "TTL = 30\n\nA = 1\nB = 2\n"})
+        self.cite("pkg/a.py:1")
+        put(self.file, "import time\n\nTTL = 10\nC = 3\n")
+        self.assertIn("+TTL = 10", self.diff())
 
     def test_a_deleted_file_shows_the_cited_lines_and_counts_the_rest(self):
         self.file.unlink()

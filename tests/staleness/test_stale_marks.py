@@ -172,7 +172,7 @@ class CopyThatStartsAlike(InRepository):
         self.assert_changed("a.js", "class A {\n", "  #charge(order) {\n", "  }\n  #chargeLegacy(order) {\n")
 
     def test_a_function_that_holds_unindented_text(self):
-        query = '    query = """\nSELECT total\nFROM orders\n"""\n'
+        query = '    query = """\nwith paid as (select 1)\nSELECT total\nFROM orders\nfor update\n"""\n'
         self.assert_changed("a.py", "", f"def charge(order):\n{query}", f"def charge_legacy(order):\n{query}")
 
     def test_a_function_that_holds_a_label(self):
@@ -186,8 +186,11 @@ class CopyThatStartsAlike(InRepository):
         original, copy = f"    fn charge{rest}", f"    }}\n    fn charge_legacy{rest}"
         self.assert_changed("a.rs", "impl Till {\n", original, copy, " " * 8)
 
-    def test_the_part_of_a_method_that_handles_errors(self):
-        self.assert_changed("a.rb", "class Till\n", "  def charge\n  rescue\n", "  end\n  def legacy\n  rescue\n")
+    def test_a_method_with_a_clause_or_label_at_its_own_indent(self):
+        for clause in ("rescue", "else", "ensure", "catch", "begin", "throws Refusal", "noexcept", "retry:"):
+            with self.subTest(clause):
+                self.open_sandbox()
+                self.assert_changed("a.cc", "class Till {\n", f"  charge()\n  {clause}\n", f"  old()\n  {clause}\n")
 
 
 class EditAboveABlock(InRepository):
@@ -209,7 +212,10 @@ class EditAboveABlock(InRepository):
         self.assert_moved("a.py", "def charge(\n    order,\n", "    retries=3,\n", "):\n    for item in order:\n")
 
     def test_a_function_before_code_at_the_top_level(self):
-        self.assert_moved("a.py", "def charge():\n    pass\n", "def tax():\n    pass\n", "if ready:\n", " " * 4)
+        for opening in ("if ready:", "for item in order:", "while ready:", "try:", "with lock:", "try {"):
+            with self.subTest(opening):
+                self.open_sandbox()
+                self.assert_moved("a.py", "def charge():\n    pass\n", "def tax():\n    pass\n", f"{opening}\n", "    ")
 
     def test_a_function_before_the_next_ones_comment(self):
         self.assert_moved("a.js", "function charge() {\n}\n", "function tax() {\n}\n", "/**\n", " * ")
